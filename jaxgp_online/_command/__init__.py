@@ -1,0 +1,1 @@
+"""The `jaxgp-online` command."""
