@@ -1,0 +1,88 @@
+"""Square-root linear algebra on fixed-size matrices whose unused rows and columns are zero."""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+from jax.typing import DTypeLike
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def precise(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Trace `function` with full-precision products; a GPU's default keeps only 10 bits."""
+
+    @functools.wraps(function)
+    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def by_precision(dtype: DTypeLike, *, float64: float, float32: float) -> float:
+    return float64 if jnp.dtype(dtype) == jnp.float64 else float32
+
+
+def nugget(dtype: DTypeLike) -> float:
+    """What a noise-free Gram matrix gets on its diagonal, relative to that diagonal."""
+    return by_precision(dtype, float64=1e-10, float32=1e-4)
+
+
+def identity_like(matrix: Array) -> Array:
+    return jnp.eye(len(matrix), dtype=matrix.dtype)
+
+
+def restrict(matrix: Array, mask: Array) -> Array:
+    """Zero the unused rows and columns."""
+    return jnp.where(mask[:, None] & mask[None, :], matrix, 0)
+
+
+def complete(matrix: Array, mask: Array) -> Array:
+    """Put the identity in the unused rows and columns, so that the matrix can be factored."""
+    return jnp.where(mask[:, None] & mask[None, :], matrix, identity_like(matrix))
+
+
+def cholesky(matrix: Array) -> Array:
+    return lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def invert_lower(factor: Array) -> Array:
+    return solve_triangular(factor, identity_like(factor), lower=True)
+
+
+def inverse_root(matrix: Array, mask: Array) -> Array:
+    """W such that W'W is the inverse of the used part of `matrix`."""
+    return restrict(invert_lower(cholesky(complete(matrix, mask))), mask)
+
+
+def squared_norms(matrix: Array, axis: int) -> Array:
+    """Sums of squares along an axis, as a product: XLA's CPU reductions are slower."""
+    ones = jnp.ones(matrix.shape[axis], matrix.dtype)
+    return ones @ (matrix * matrix) if axis == 0 else (matrix * matrix) @ ones
+
+
+def eliminate(root: Array, slot: Array) -> tuple[Array, Array]:
+    """Condition the law with covariance root'root on its variable `slot` being zero.
+
+    A Householder reflection gathers column `slot` into row `slot`. Returns the root without
+    that row and column, and the row itself.
+    """
+    is_slot = jnp.arange(len(root)) == slot
+    column = root @ is_slot.astype(root.dtype)  # a slice here would make XLA copy the matrix
+    length = jnp.copysign(jnp.linalg.norm(column), column[slot])
+    mirror = column + jnp.where(is_slot, length, 0)
+    row = (column @ root) / -length
+    shift = (root[slot] - row) / mirror[slot]
+    return restrict(root - jnp.outer(mirror, shift), ~is_slot), row
+
+
+def sound_pivots(factor: Array, matrix: Array) -> Array:
+    """Which pivots of a Cholesky factor kept most of their digits through cancellation."""
+    least = by_precision(matrix.dtype, float64=1e-6, float32=1e-3)
+    return jnp.diagonal(factor) ** 2 >= least * jnp.diagonal(matrix)

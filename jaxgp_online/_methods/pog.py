@@ -1,0 +1,303 @@
+"""Parsimonious online Gaussian processes: an exact GP, compressed after every row."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._control import all_finite, leading, select, when
+from .._linalg import eliminate, precise, squared_norms
+from .._parameters import Leaf, Values, one_of, positive, whole_number
+from .._state import Info, State, Status
+from ..kernels import Kernel
+from .base import Forecast, block_info, code
+from .subset import SubsetMethod, SubsetPosterior
+
+# Removals let rounding build up in W. It is factored afresh on a row count that vmapped streams
+# share, once it has had enough of them.
+_REFRESH_ROWS = 100
+_REFRESH_EDITS = 50
+
+
+class _Round(NamedTuple):
+    """The weakest point of a dictionary, and the distance that removing it would move."""
+
+    slot: Array
+    distance: Array
+
+
+class _Gaps(NamedTuple):
+    """How two Gaussians differ, with v the sum of their variances."""
+
+    means: Array  # the squared gap between the means, over v
+    variances: Array  # the gap between the variances, over v
+    relevance: Any
+
+    @property
+    def divergence(self) -> Array:
+        """-4 log(1 - H^2), for H their Hellinger distance. Accurate when H is tiny."""
+        return self.relevance * (self.means - jnp.log1p(-(self.variances**2)))
+
+    def exceed(self, divergence: Array) -> Array:
+        """A test of `self.divergence > divergence` without the logarithm, which is not vectorised.
+
+        It may err towards false, where the two agree to rounding.
+        """
+        slack, spread = self.means - divergence / self.relevance, self.variances**2
+        margin = 4 * jnp.finfo(slack.dtype).eps
+        return (slack + spread > 0) | (1 - spread + margin < jnp.exp(slack))
+
+
+class POG(SubsetMethod):
+    """The exact GP on a dictionary that destructive Hellinger matching pursuit (DHMP) prunes.
+
+    Each row is added. Then the point whose removal moves the posterior least, in Hellinger
+    distance, is removed, again and again while `epsilon` allows. A removed row is forgotten.
+
+    Args:
+        kernel: the prior covariance.
+        noise_variance: the variance of the observation noise.
+        capacity: a hard limit on the dictionary. Past it, a point goes whatever its distance.
+        epsilon: the distance that a row's removals may cost, or a JAX function from the row count
+            (1 at the first row) to that distance. At 0, only `capacity` removes points.
+        distance: "process" compares whole posteriors; "newest" compares the predictions at the
+            newest input.
+        budget: "total" keeps the sum of a row's distances within `epsilon`; "each" tests them
+            one by one.
+        max_removals: the most removals per row, or `None` for no limit.
+        half_life: the number of rows over which old evidence fades by half, or `None`.
+
+    Example:
+        model = gp.POG(gp.kernels.RBF(), noise_variance=0.1, capacity=100, epsilon=0.01)
+
+    Reference: Koppel, Pradhan and Rajawat, "Consistent online Gaussian process regression without
+    the sample complexity bottleneck", 2021.
+    """
+
+    _epsilon: Leaf
+    _schedule: Callable[[Array], Any] | None = eqx.field(static=True)
+    distance: str = eqx.field(static=True)
+    budget: str = eqx.field(static=True)
+    max_removals: int | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        noise_variance: Values = 0.1,
+        *,
+        capacity: int = 200,
+        epsilon: Values | Callable[[Array], Any] = 0.0,
+        distance: str = "process",
+        budget: str = "total",
+        max_removals: int | None = None,
+        half_life: Values | None = None,
+    ) -> None:
+        super().__init__(kernel, noise_variance, capacity, half_life)
+        self._schedule = epsilon if callable(epsilon) else None
+        self._epsilon = None if callable(epsilon) else positive("epsilon", epsilon, or_zero=True)
+        self.distance = one_of("distance", distance, ("process", "newest"))
+        self.budget = one_of("budget", budget, ("total", "each"))
+        limited = max_removals is not None
+        self.max_removals = whole_number("max_removals", max_removals) if limited else None
+
+    @property
+    def epsilon(self) -> Any:
+        return self._epsilon if self._schedule is None else self._schedule
+
+    @property
+    def _block_size(self) -> int:
+        return 16 if self.capacity < 64 else 32
+
+    def _learn(
+        self,
+        posterior: SubsetPosterior,
+        forecast: Forecast,
+        x: Array,
+        y: Array,
+        now: Array,
+        valid: Array,
+    ) -> tuple[SubsetPosterior, Array]:
+        frozen = lax.stop_gradient((self, posterior, forecast, y))
+        unchanged, _, first = POG._preview(*frozen, now)
+        size = posterior.points.size
+        status = _status(self._allows(first.distance, 0.0, 0, size + 1, now), size == self.capacity)
+
+        def add_and_prune(posterior: SubsetPosterior) -> SubsetPosterior:
+            grown = self._append(posterior, forecast, x, y, now)
+            return _prune(self, grown, x, now, first, status != code(Status.ADDED))
+
+        posterior = when(valid & ~unchanged, add_and_prune, posterior)
+        return when(valid & self._is_stale(posterior, now), self._refresh, posterior), status
+
+    def _skim(self, state: State, X: Array, y: Array, usable: Array) -> tuple[State, Info, Array]:
+        """Rows that are removed as soon as they are added leave the posterior as it was."""
+        posterior = state._posterior
+        now = state.num_seen + jnp.arange(len(y), dtype=state.num_seen.dtype)
+        forecast = self._forecast(posterior, X, now)
+        unchanged, status, _ = jax.vmap(functools.partial(self._preview, posterior))(
+            forecast, y, now
+        )
+        variance = forecast.variance + self.noise_variance
+        info = block_info(y, forecast.mean, variance, posterior.points.size, status)
+        easy = usable & unchanged & ~self._is_stale(posterior, now) & jnp.isfinite(info.log_density)
+        count = leading(easy).sum(dtype=now.dtype)
+        return State(self, state.num_seen + count, posterior), info, count
+
+    def _preview(
+        self, posterior: SubsetPosterior, forecast: Forecast, y: Array, now: Array
+    ) -> tuple[Array, Array, _Round]:
+        """The first round of DHMP on a new row, without touching W.
+
+        Returns whether the posterior would end as it is, the status that the row then has, and
+        that round's weakest point.
+        """
+        points, noise = posterior.points, self._row_noise(forecast.prior)
+        total, smoother = forecast.variance + noise, forecast.explained @ posterior.whitener
+        weight, narrowed = (y - forecast.mean) / total, noise + noise * forecast.variance / total
+        old = self._gaps(
+            posterior.weights - smoother * weight,
+            posterior.precision + smoother**2 * (1 / total),
+            posterior.noise,
+            (smoother * (noise / total), narrowed),
+            now - points.rows,
+        )
+        own = self._gaps(weight, 1 / total, noise, (forecast.variance / total, narrowed), 0 * now)
+        is_weakest = (old.exceed(own.divergence) | ~points.mask).all()
+        second = self._weakest(posterior, smoother, total, now)
+
+        distance = _hellinger(own.divergence)
+        allowed = self._allows(distance, 0.0, 0, points.size + 1, now)
+        goes_on = self._allows(second.distance, distance, 1, points.size, now)
+        unchanged = is_weakest & (allowed | (points.size == self.capacity)) & ~goes_on
+        is_new = jnp.arange(self._slots) == points.free_slot
+        gaps = jnp.where(is_new, own.divergence, old.divergence)
+        return unchanged, _status(allowed, True), _least(gaps, points.mask | is_new)
+
+    def _weakest(
+        self, posterior: SubsetPosterior, smoother: Array, total: Array, now: Array
+    ) -> _Round:
+        """One round of DHMP."""
+        points, weights, _, precision, noise, _ = posterior
+        gaps = self._gaps(weights, precision, noise, (smoother, total), now - points.rows)
+        return _least(gaps.divergence, points.mask)
+
+    def _gaps(
+        self,
+        weights: Array,
+        precision: Array,
+        noise: Array,
+        newest: tuple[Array, Array],
+        age: Array,
+    ) -> _Gaps:
+        """What leaving out each point would change, in closed form.
+
+        `newest` holds A^-1 k and the noisy variance at the newest input.
+        """
+        residual_variance = 1 / precision
+        if self.distance == "newest":
+            smoother, total = newest
+            widening = smoother**2 * residual_variance
+            pooled = 1 / (2 * total + widening)
+            return _Gaps(widening * residual_variance * weights**2 * pooled, widening * pooled, 1.0)
+        # Dropping a row moves the posterior through f at its own input alone.
+        leverage = jnp.maximum(1 - noise * precision, jnp.finfo(weights.dtype).eps)
+        variances = leverage / (2 - leverage)
+        # With a half-life, what counts is the effect on the function as it is now.
+        relevance = 1.0 if self.half_life is None else self._persistence(age) ** 2
+        return _Gaps(weights**2 * residual_variance * variances, variances, relevance)
+
+    def _allows(self, distance: Array, spent: Any, removed: Any, size: Array, now: Array) -> Array:
+        """Whether `epsilon` pays for one more removal, after `removed` that cost `spent`."""
+        epsilon = self._epsilon
+        if self._schedule is not None:
+            epsilon = jnp.asarray(self._schedule((now + 1).astype(distance.dtype)), distance.dtype)
+        cost = distance + spent if self.budget == "total" else distance
+        limit = self._slots if self.max_removals is None else self.max_removals
+        return (epsilon > 0) & (cost <= epsilon) & (size > 1) & (removed < limit)
+
+    def _weakest_at(self, posterior: SubsetPosterior, x: Array, now: Array) -> _Round:
+        forecast = self._forecast(posterior, x[None], now)
+        total = forecast.variance[0] + self._row_noise(forecast.prior[0])
+        return self._weakest(posterior, forecast.explained[0] @ posterior.whitener, total, now)
+
+    def _shrink(self, posterior: SubsetPosterior, now: Array) -> SubsetPosterior:
+        judge = self.replace(distance="process")  # no input is the newest here
+
+        def remove_weakest(posterior: SubsetPosterior) -> SubsetPosterior:
+            return _remove(posterior, judge._weakest_at(posterior, posterior.points.anchor, now)[0])
+
+        return lax.while_loop(lambda p: p.points.size > self.capacity, remove_weakest, posterior)
+
+    def _is_stale(self, posterior: SubsetPosterior, now: Array) -> Array:
+        return (now % _REFRESH_ROWS == 0) & (posterior.edits >= _REFRESH_EDITS)
+
+    def _refresh(self, posterior: SubsetPosterior) -> SubsetPosterior:
+        fresh = self._factor(posterior.points)
+        return select(all_finite(fresh.precision), fresh, posterior._replace(edits=fresh.edits))
+
+
+def _hellinger(divergence: Array) -> Array:
+    return jnp.sqrt(-jnp.expm1(-divergence / 4))
+
+
+def _least(divergences: Array, mask: Array) -> _Round:
+    finite = jnp.fmin(divergences, jnp.finfo(divergences.dtype).max)
+    slot = jnp.argmin(jnp.where(mask, finite, jnp.inf))
+    return _Round(slot, _hellinger(finite[slot]))
+
+
+def _status(allowed: Array, full: Any) -> Array:
+    unpaid = jnp.where(full, code(Status.FORCED), code(Status.ADDED))
+    return jnp.where(allowed, code(Status.PRUNED), unpaid)
+
+
+def _remove(posterior: SubsetPosterior, slot: Array) -> SubsetPosterior:
+    whitener, row = eliminate(posterior.whitener, slot)
+    weights = posterior.weights - row * (posterior.weights[slot] / row[slot])
+    return SubsetPosterior(
+        posterior.points.remove(slot),
+        weights.at[slot].set(0),
+        whitener,
+        squared_norms(whitener, 0),
+        posterior.noise,
+        posterior.edits + 1,
+    )
+
+
+def _dhmp(
+    model: POG, posterior: SubsetPosterior, x: Array, now: Array, first: _Round, start: Array
+) -> SubsetPosterior:
+    """If `start`, remove the `first` point, and then as many more as `epsilon` allows."""
+
+    def remove_one(carry: tuple) -> tuple:
+        _, before, weakest, spent = carry
+        after, spent = _remove(before, weakest.slot), spent + weakest.distance
+        weakest, size = model._weakest_at(after, x, now), after.points.size
+        goes_on = model._allows(weakest.distance, spent, posterior.points.size - size, size, now)
+        return goes_on, after, weakest, spent
+
+    carry = start, posterior, first, jnp.zeros_like(first.distance)
+    return lax.while_loop(lambda carry: carry[0], remove_one, carry)[1]
+
+
+_prune = jax.custom_jvp(_dhmp)
+
+
+@_prune.defjvp
+@precise
+def _prune_jvp(primals: tuple, tangents: tuple) -> tuple[SubsetPosterior, SubsetPosterior]:
+    """A `while_loop` has no reverse mode, so replay its choices in a form that has."""
+    _, grown, _, _, first, _ = frozen = lax.stop_gradient(primals)
+    kept = _dhmp(*frozen).points
+    removed = grown.points.size - kept.size
+
+    def replay(model: POG, posterior: SubsetPosterior) -> SubsetPosterior:
+        posterior = when(removed == 1, lambda p: _remove(p, first.slot), posterior)
+        pruned = posterior.points._replace(mask=kept.mask)
+        return when(removed > 1, lambda _: model._factor(pruned), posterior)
+
+    return jax.jvp(replay, primals[:2], tangents[:2])

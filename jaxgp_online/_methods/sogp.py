@@ -1,0 +1,320 @@
+"""Sparse online Gaussian processes: every row is learnt, on a dictionary of basis points."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from .._control import leading, when
+from .._linalg import (
+    by_precision,
+    cholesky,
+    identity_like,
+    invert_lower,
+    nugget,
+    restrict,
+    sound_pivots,
+    squared_norms,
+)
+from .._parameters import Leaf, Values, one_of, positive
+from .._state import Info, Points, State, Status
+from ..kernels import Kernel
+from . import weights as law
+from .base import Forecast, Method, block_info, code, pooled_points
+from .weights import WeightPosterior
+
+_CAUTION = 3.0  # anything from 3 to 10 does about as well
+_FADES_PER_HALF_LIFE = 10
+
+
+class _Candidate(NamedTuple):
+    """A new row, as the posterior just before it sees it."""
+
+    residual: Array
+    prior: Array
+    novelty: Array  # the variance of f(x) that the dictionary cannot express
+    total: Array  # the variance of y that it can, with the noise
+    gain: Array  # the covariance of y with the weights
+    explained: Array
+    weights: Array
+
+
+class SOGP(Method):
+    """A GP posterior projected, row by row, onto at most `capacity` basis points.
+
+    A row that is novel enough joins the dictionary (a full update); once that is full, it must
+    displace the weakest point. Any other row is still learnt, through its projection onto the
+    dictionary (a cheap update).
+
+    Args:
+        kernel: the prior covariance.
+        noise_variance: the variance of the observation noise.
+        capacity: the most basis points.
+        admission: "cautious" swaps only for a clear gain. "published" is the paper's rule, which
+            swaps more often and forgets a little each time.
+        novelty_tol: the share of a row's prior variance that must lie outside the dictionary for
+            it to be admitted. `None` means 1e-9 in float64 and 1e-3 in float32; 1 admits nothing.
+        cheap_updates: if false, rows that are not admitted are dropped.
+        half_life: the number of rows over which old evidence fades by half, or `None`.
+
+    Example:
+        model = gp.SOGP(gp.kernels.RBF(), noise_variance=0.1, capacity=100)
+
+    Reference: Csato and Opper, "Sparse on-line Gaussian processes", 2002.
+    """
+
+    novelty_tol: Leaf
+    admission: str = eqx.field(static=True)
+    cheap_updates: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        noise_variance: Values = 0.1,
+        *,
+        capacity: int = 200,
+        admission: str = "cautious",
+        novelty_tol: Values | None = None,
+        cheap_updates: bool = True,
+        half_life: Values | None = None,
+    ) -> None:
+        super().__init__(kernel, noise_variance, capacity, half_life)
+        self.admission = one_of("admission", admission, ("cautious", "published"))
+        given = novelty_tol is not None
+        self.novelty_tol = positive("novelty_tol", novelty_tol, or_zero=True) if given else None
+        if cheap_updates not in (True, False):
+            raise TypeError(f"cheap_updates must be True or False, but got {cheap_updates!r}.")
+        self.cheap_updates = bool(cheap_updates)
+
+    @property
+    def _block_size(self) -> int:
+        return 16 if self.capacity < 64 else 32 if self.capacity < 300 else 64
+
+    def _start(
+        self, num_features: int, dtype: DTypeLike, dictionary: Array | None
+    ) -> WeightPosterior:
+        points = Points.empty(self._slots, num_features, dtype)
+        if dictionary is None:
+            zeros = jnp.zeros(self._slots, dtype)
+            return WeightPosterior(points, zeros, jnp.diag(zeros), jnp.diag(zeros), zeros)
+        points = points._replace(
+            columns=points.columns.at[:, : len(dictionary)].set(dictionary.T),
+            mask=jnp.arange(self._slots) < len(dictionary),
+        )
+        return self._prior(points)
+
+    def _prior(self, points: Points) -> WeightPosterior:
+        return law.prior(points, law.prior_factor(self._own_gram(points), points.mask))
+
+    def _forecast(self, posterior: WeightPosterior, X: Array, now: Array) -> Forecast:
+        cross = self._cross(posterior.points, X)
+        explained, uncertain = cross @ posterior.whitener.T, cross @ posterior.root.T
+        prior = self.kernel._diagonal(X)
+        return Forecast(cross @ posterior.weights, prior, cross, explained, uncertain)
+
+    def _learn(
+        self,
+        posterior: WeightPosterior,
+        forecast: Forecast,
+        x: Array,
+        y: Array,
+        now: Array,
+        valid: Array,
+    ) -> tuple[WeightPosterior, Array]:
+        row = _Candidate(
+            y - forecast.mean,
+            forecast.prior,
+            _novelty(forecast),
+            forecast.uncertain @ forecast.uncertain + self.noise_variance,
+            forecast.uncertain @ posterior.root,
+            forecast.explained,
+            posterior.weights,
+        )
+        # The stale bound on the variances can wrongly admit a row, but never wrongly refuse one.
+        admitted = valid & self._admits(posterior, row)
+        spread = when(admitted, lambda _: squared_norms(posterior.root, 0), posterior.spread)
+        posterior = posterior._replace(spread=spread)
+        admitted &= self._admits(posterior, row)
+        full = posterior.points.size == self.capacity
+        slot = posterior.points.free_slot
+
+        def extend(carry: tuple) -> tuple:
+            posterior, uncertain, gain = carry
+            direction = (-row.explained @ posterior.whitener).at[slot].set(1)
+            border = direction / jnp.sqrt(row.novelty)
+            grown = WeightPosterior(
+                posterior.points.insert(slot, x, y, now),
+                posterior.weights,
+                posterior.whitener.at[slot].set(border),
+                posterior.root.at[slot].set(border),
+                (posterior.spread + border**2).at[slot].set(1 / row.novelty),
+            )
+            return grown, uncertain.at[slot].set(jnp.sqrt(row.novelty)), gain + direction
+
+        def delete_weakest(grown: WeightPosterior) -> WeightPosterior:
+            return law.delete_weakest(grown, grown.points.mask.at[slot].set(False))
+
+        learnt = valid & (admitted | self.cheap_updates)
+        posterior, *vectors = when(admitted, extend, (posterior, forecast.uncertain, row.gain))
+        masked = [jnp.where(learnt, part, 0) for part in (*vectors, row.residual)]
+        posterior = self._potter(posterior, *masked)
+        posterior = when(admitted & full, delete_weakest, posterior)
+        if self.half_life is not None:
+            persistence = self._persistence(self._fade_period(now))
+            posterior = when(
+                valid & self._fades(now), lambda p: law.fade(p, persistence), posterior
+            )
+        grew = jnp.where(full, code(Status.SWAPPED), code(Status.ADDED))
+        return posterior, jnp.where(admitted, grew, self._passed_over)
+
+    @property
+    def _passed_over(self) -> Array:
+        return code(Status.CHEAP_UPDATE if self.cheap_updates else Status.DROPPED)
+
+    def _potter(
+        self, posterior: WeightPosterior, uncertain: Array, gain: Array, residual: Array
+    ) -> WeightPosterior:
+        """Potter's square-root form of the Kalman update."""
+        noise = self.noise_variance
+        total = uncertain @ uncertain + noise
+        shrink = uncertain / (total + jnp.sqrt(total) * jnp.sqrt(noise))
+        return posterior._replace(
+            weights=posterior.weights + gain * (residual / total),
+            root=posterior.root - jnp.outer(shrink, gain),
+        )
+
+    def _admits(self, posterior: WeightPosterior, row: _Candidate) -> Array:
+        dtype, mask = row.novelty.dtype, posterior.points.mask
+        tolerance = by_precision(dtype, float64=1e-9, float32=1e-3)
+        if self.novelty_tol is not None:
+            tolerance = self.novelty_tol
+        # A repeated input has a novelty of up to two nuggets, and a wholly new one of 1 + nugget.
+        least = jnp.maximum(tolerance, 3 * nugget(dtype))
+        novel = jnp.minimum(row.novelty, row.prior) > least * row.prior
+        variance = row.total + row.novelty
+        own_score = (row.residual**2 / row.total) * (row.novelty / variance)
+        if self.admission == "cautious":
+            rival = _CAUTION * law.scores(row.weights, posterior.spread, mask).min()
+        else:
+            direction = -row.explained @ posterior.whitener
+            gain = row.gain + direction
+            weights = row.weights + gain * (row.residual / variance)
+            spread = posterior.spread + direction**2 / row.novelty - gain**2 / variance
+            rival = law.scores(weights, spread, mask).min()
+        return novel & ((posterior.points.size < self.capacity) | (own_score > rival))
+
+    def _fade_period(self, now: Array) -> Array:
+        rows = lax.stop_gradient(self.half_life) / _FADES_PER_HALF_LIFE
+        return jnp.clip(rows, 1, 2**30).astype(now.dtype)
+
+    def _fades(self, now: Array) -> Array:
+        if self.half_life is None:
+            return jnp.zeros(now.shape, bool)
+        return (now + 1) % self._fade_period(now) == 0
+
+    def _skim(self, state: State, X: Array, y: Array, usable: Array) -> tuple[State, Info, Array]:
+        """A run of cheap updates as one block.
+
+        Supposing that no row is admitted, the Cholesky factor of the block's covariance gives each
+        row's prediction and scores in turn. The rows before the first admission are committed.
+        """
+        old, noise = state._posterior, self.noise_variance
+        now = state.num_seen + jnp.arange(len(y), dtype=state.num_seen.dtype)
+        forecast = self._forecast(old, X, now)
+        uncertain = forecast.uncertain
+        covariance = uncertain @ uncertain.T
+        unit = identity_like(covariance)
+        earlier = jnp.tri(len(y), k=-1, dtype=y.dtype)
+        if not self.cheap_updates:  # no row then informs the next
+            covariance, earlier = covariance * unit, 0 * earlier
+        covariance += noise * unit
+        factor = cholesky(covariance)
+        inverse, deviation = invert_lower(factor), jnp.diagonal(factor)
+        surprise = inverse @ (y - forecast.mean)
+        gains = uncertain @ old.root  # each row's, were it the first
+        rows = _Candidate(
+            surprise * deviation,
+            forecast.prior,
+            _novelty(forecast),
+            deviation**2,
+            (inverse * deviation[:, None]) @ gains,
+            forecast.explained,
+            old.weights[None, :] + ((earlier * surprise[None, :]) @ inverse) @ gains,
+        )
+        admitted = jax.vmap(lambda row: self._admits(old, row))(rows)
+        variance = jnp.maximum(rows.total, noise) + forecast.unexplained
+        info = block_info(y, y - rows.residual, variance, old.points.size, self._passed_over)
+        sound = sound_pivots(factor, covariance) & jnp.isfinite(info.log_density)
+        taken = leading(usable & sound & ~admitted & ~self._fades(now))
+
+        new = old
+        if self.cheap_updates:
+            # Potter's update for a block. The barrier keeps a slow transpose out of the product.
+            inverse, softened = restrict(inverse, taken), invert_lower(factor + noise**0.5 * unit)
+            gains, uncertain = (jnp.where(taken[:, None], part, 0) for part in (gains, uncertain))
+            shrink = lax.optimization_barrier(restrict(softened, taken).T) @ inverse
+            new = old._replace(
+                weights=old.weights + (jnp.where(taken, surprise, 0) @ inverse) @ gains,
+                root=old.root - lax.optimization_barrier(uncertain.T) @ (shrink @ gains),
+            )
+        count = taken.sum(dtype=now.dtype)
+        return State(self, state.num_seen + count, new), info, count
+
+    def _moments(self, posterior: WeightPosterior, X: Array, y: Array, usable: Array) -> Array:
+        """What cheap updates on these rows say, as sums that add across blocks and devices."""
+        both = jnp.concatenate([posterior.root, -posterior.weights[None, :]])
+        columns = (both @ self._cross(posterior.points, X).T).at[-1].add(y)
+        columns = jnp.where(usable[None, :], columns, 0)
+        return columns @ columns.T
+
+    def _absorb(self, posterior: WeightPosterior, moments: Array) -> WeightPosterior:
+        return law.observe_moments(posterior, moments / self.noise_variance)
+
+    def _draw_weights(self, posterior: WeightPosterior, prior_draw: Array, key: Array) -> Array:
+        weight_noise, nugget_noise = jax.random.normal(key, (2, self._slots), prior_draw.dtype)
+        prior = self.kernel._diagonal(posterior.points.inputs)
+        at_slots = prior_draw + jnp.sqrt(nugget(prior.dtype) * prior) * nugget_noise
+        interpolant = (posterior.whitener @ at_slots) @ posterior.whitener
+        return posterior.weights + weight_noise @ posterior.root - interpolant
+
+    def _pool(self, states: Sequence[State]) -> WeightPosterior:
+        """This model's prior, times each state's site, rescaled to this model's noise."""
+        points = pooled_points(states)
+        home = jnp.arange(len(points.mask))
+        if len(states) > 1:  # a point that several dictionaries hold is kept once
+            same = (points.inputs[:, None, :] == points.inputs[None, :, :]).all(-1)
+            home = jnp.argmax(same & points.mask[None, :], axis=1)
+            points = points._replace(mask=points.mask & (home == jnp.arange(len(home))))
+        factor = law.prior_factor(self._own_gram(points), points.mask)
+        designs, values = [], []
+        for state, slots in zip(states, jnp.split(home, len(states)), strict=True):
+            design, value = law.site(state._posterior)
+            weight = jnp.sqrt(state.model.noise_variance / self.noise_variance)
+            designs.append(weight * design @ (state._posterior.whitener @ factor[slots]))
+            values.append(weight * value)
+        start = law.prior(points, factor)
+        return law.observe(start, jnp.concatenate(designs), jnp.concatenate(values))
+
+    def _shrink(self, posterior: WeightPosterior, now: Array) -> WeightPosterior:
+        return lax.while_loop(
+            lambda p: p.points.size > self.capacity,
+            lambda p: law.delete_weakest(p, p.points.mask),
+            posterior,
+        )
+
+    def _repack(self, posterior: WeightPosterior) -> WeightPosterior:
+        points, source = posterior.points.packed(self._slots)
+        whitener, root = (
+            restrict(matrix[source][:, source], points.mask)
+            for matrix in (posterior.whitener, posterior.root)
+        )
+        weights = jnp.where(points.mask, posterior.weights[source], 0)
+        return WeightPosterior.of(points, weights, whitener, root)
+
+
+def _novelty(forecast: Forecast) -> Array:
+    return forecast.unexplained + nugget(forecast.prior.dtype) * forecast.prior

@@ -1,0 +1,121 @@
+"""The Gaussian law that SOGP maintains over the weights w of f = sum_i k(., z_i) w_i.
+
+The prior is N(0, W'W), with W'W = K^-1, and the posterior is N(alpha, U'U). Csato and Opper's
+C is U'U - W'W; storing that difference is what makes the textbook form diverge.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from .._control import all_finite
+from .._linalg import (
+    cholesky,
+    complete,
+    eliminate,
+    identity_like,
+    invert_lower,
+    nugget,
+    restrict,
+    squared_norms,
+)
+from .._state import Points
+
+
+class WeightPosterior(NamedTuple):
+    points: Points
+    weights: Array  # alpha
+    whitener: Array  # W
+    root: Array  # U
+    # An upper bound on the weights' variances. Learning only lowers them, so it may go stale.
+    spread: Array
+
+    @classmethod
+    def of(cls, points: Points, weights: Array, whitener: Array, root: Array) -> "WeightPosterior":
+        return cls(points, weights, whitener, root, squared_norms(root, 0))
+
+
+def prior_factor(gram: Array, mask: Array) -> Array:
+    """The Cholesky factor of the prior covariance of f at the dictionary."""
+    diagonal = nugget(gram.dtype) * jnp.diagonal(gram) + jnp.finfo(gram.dtype).tiny ** 0.5
+    return cholesky(complete(gram + jnp.diag(diagonal), mask))
+
+
+def prior(points: Points, factor: Array) -> WeightPosterior:
+    whitener = restrict(invert_lower(factor), points.mask)
+    return WeightPosterior.of(points, jnp.zeros_like(points.targets), whitener, whitener)
+
+
+def delete_weakest(posterior: WeightPosterior, among: Array) -> WeightPosterior:
+    """The KL-optimal deletion, which conditions both laws on the weakest weight being zero."""
+    spread = squared_norms(posterior.root, 0)
+    slot = jnp.argmin(scores(posterior.weights, spread, among))
+    whitener, _ = eliminate(posterior.whitener, slot)
+    root, row = eliminate(posterior.root, slot)
+    weights = (posterior.weights - row * (posterior.weights[slot] / row[slot])).at[slot].set(0)
+    return WeightPosterior(posterior.points.remove(slot), weights, whitener, root, spread)
+
+
+def scores(weights: Array, spread: Array, mask: Array) -> Array:
+    """What deleting each point would cost, given the weights' means and variances."""
+    limits = jnp.finfo(spread.dtype)
+    return jnp.where(mask, jnp.fmin(weights**2 / jnp.maximum(spread, 0), limits.max), jnp.inf)
+
+
+def fade(posterior: WeightPosterior, persistence: Array) -> WeightPosterior:
+    """Let the function drift towards a fresh prior draw, to this correlation with its past."""
+    mask = posterior.points.mask
+    fresh = jnp.sqrt(1 - persistence**2) * posterior.whitener
+    stacked = jnp.concatenate([complete(persistence * posterior.root, mask), fresh])
+    root = restrict(jnp.linalg.qr(stacked, mode="r"), mask)
+    weights = persistence * posterior.weights
+    return WeightPosterior.of(posterior.points, weights, posterior.whitener, root)
+
+
+def observe(posterior: WeightPosterior, design: Array, values: Array) -> WeightPosterior:
+    """Condition on values = design e + unit noise, where w = alpha + U'e."""
+    slots = len(posterior.weights)
+    unit = jnp.eye(slots, slots + 1, dtype=design.dtype)
+    upper = jnp.linalg.qr(jnp.concatenate([jnp.column_stack([design, values]), unit]), mode="r")
+    return _condition(posterior, upper[:slots, :slots].T, upper[:slots, slots])
+
+
+def observe_moments(posterior: WeightPosterior, moments: Array) -> WeightPosterior:
+    """`observe`, given only A'A for A = [design, values]."""
+    gram, projection = moments[:-1, :-1], moments[:-1, -1]
+    rounding = jnp.finfo(gram.dtype).eps * 4 * jnp.diagonal(gram)
+    factor = _cholesky_with_jitter(gram + identity_like(gram), rounding)
+    return _condition(posterior, factor, solve_triangular(factor, projection, lower=True))
+
+
+def _condition(posterior: WeightPosterior, factor: Array, shift: Array) -> WeightPosterior:
+    root = restrict(solve_triangular(factor, posterior.root, lower=True), posterior.points.mask)
+    weights = posterior.weights + shift @ root
+    return WeightPosterior.of(posterior.points, weights, posterior.whitener, root)
+
+
+def site(posterior: WeightPosterior) -> tuple[Array, Array]:
+    """What the rows said, without the prior: values = design W f(Z) + unit noise."""
+    mask = posterior.points.mask
+    whitener, root = complete(posterior.whitener, mask), complete(posterior.root, mask)
+    # With V = U W^-1 the site's precision is V^-1 (I - V V') V^-T. The middle factor lies
+    # between 0 and I, so the subtraction costs no more than rounding.
+    remaining = jnp.linalg.solve(whitener.T, root.T).T
+    learnt = complete(identity_like(root) - remaining @ remaining.T, mask)
+    factor = _cholesky_with_jitter(learnt, jnp.full_like(posterior.weights, jnp.finfo(root).eps))
+    solved = jnp.linalg.solve(root.T, jnp.column_stack([whitener.T, posterior.weights]))
+    design = restrict(factor.T @ solved[:, :-1], mask)
+    return design, solve_triangular(factor, solved[:, -1], lower=True)
+
+
+def _cholesky_with_jitter(matrix: Array, jitter: Array) -> Array:
+    """Factor a matrix that rounding may have left indefinite, raising `jitter` until it works."""
+    frozen, jitter = lax.stop_gradient((matrix, jitter))
+
+    def fails(scale: Array) -> Array:
+        return ~all_finite(cholesky(frozen + jnp.diag(scale * jitter))) & (scale < 1e14)
+
+    scale = lax.while_loop(fails, lambda scale: 8 * scale, jnp.ones((), matrix.dtype))
+    return cholesky(matrix + jnp.diag(scale * jitter))

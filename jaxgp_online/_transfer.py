@@ -1,0 +1,96 @@
+"""The verbs that move what was learnt without its rows: `rebase` and `merge`."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from . import _rows
+from ._control import all_finite
+from ._linalg import precise
+from ._parameters import is_traced
+from ._state import Model, State
+from ._stream import cast_model
+
+
+def rebase(state: State, model: Model) -> State:
+    """Carry what `state` has learnt over to `model`: the same method with other settings.
+
+    POG and ExactGP refit their kept rows, which is exact. SOGP keeps what the rows said about the
+    function at the dictionary, replaces the prior and rescales for the noise. That is exact if
+    nothing was pruned. Otherwise the other rows stay projected through the old kernel, so the
+    error grows with the change of lengthscale. A smaller capacity prunes the weakest points.
+
+    Example:
+        state = gp.rebase(state, state.model.replace(noise_variance=0.05))
+    """
+    _rows.check_state(state)
+    _rows.check_model(model)
+    old, new = type(state.model._method), type(model._method)
+    if old is not new:
+        raise TypeError(
+            f"A {old.__name__} state cannot be rebased to {new.__name__}. Keep the method, or "
+            "stream `state.dictionary` into a new state."
+        )
+    moved = _rebase(state, cast_model(model, state._num_features, state._dtype))
+    if not is_traced(moved) and not all_finite(model._unwrap(moved)._posterior):
+        raise ValueError(
+            "These hyperparameters gave a kernel matrix that is not finite and positive definite. "
+            "The old state is unchanged. Choose less extreme values, or use float64."
+        )
+    return moved
+
+
+def merge(states: Sequence[State]) -> State:
+    """Join states that learnt disjoint rows under the same model, counting the prior once.
+
+    The dictionaries are pooled and pruned to capacity. Rows are numbered as if the streams had
+    run end to end.
+    """
+    if isinstance(states, State):
+        raise TypeError("`merge` takes a list of states: `merge([state_a, state_b])`.")
+    level = list(states)
+    if not level:
+        raise ValueError("`merge` needs at least one state.")
+    for state in level:
+        _rows.check_state(state)
+        _check_mergeable(level[0], state)
+    first, level = level[0], [state.model._unwrap(state) for state in level]
+    while len(level) > 1:  # in pairs, so that the cost is linear in the number of states
+        pairs = [level[i : i + 2] for i in range(0, len(level), 2)]
+        level = [_merge_pair(pair) if len(pair) == 2 else pair[0] for pair in pairs]
+    return first.model._rewrap(first, level[0])
+
+
+@jax.jit
+@precise
+def _rebase(state: State, model: Model) -> State:
+    return model._rebase(state)
+
+
+@jax.jit
+@precise
+def _merge_pair(pair: list[State]) -> State:
+    return pair[0].model._combine(pair)
+
+
+def _check_mergeable(first: State, other: State) -> None:
+    a, b = first.model._method, other.model._method
+    if b.half_life is not None:
+        raise ValueError(
+            "States with a half_life cannot be merged: their rows have no common clock. "
+            "Stream the rows through one state instead."
+        )
+    if (first._num_features, first._dtype) != (other._num_features, other._dtype):
+        raise ValueError(
+            f"States must share their inputs and precision, but one has {first._num_features} in "
+            f"{first._dtype} and another {other._num_features} in {other._dtype}."
+        )
+    same = jax.tree.structure(a) == jax.tree.structure(b)
+    if same and not is_traced(a, b):
+        same = all(map(np.array_equal, jax.tree.leaves(a), jax.tree.leaves(b)))
+    if not same:
+        raise ValueError(
+            f"States must share their hyperparameters and options, but one has {a!r} and another "
+            f"{b!r}. Move them to one model first, with `rebase(state, model)`."
+        )

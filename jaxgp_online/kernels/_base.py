@@ -1,0 +1,198 @@
+"""The kernel interface, and sums and products of kernels."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._parameters import Leaf, Parameterised, Values, exp_of, whole_number
+
+Dims = int | Sequence[int] | None
+
+
+def _as_dims(dims: Dims) -> tuple[int, ...] | None:
+    if dims is None:
+        return None
+    listed = list(dims) if isinstance(dims, Iterable) else [dims]
+    columns = tuple(whole_number("Each of active_dims", dim, least=0) for dim in listed)
+    if not columns or len(set(columns)) < len(columns):
+        raise ValueError(f"active_dims must list distinct columns, at least one; got {dims!r}.")
+    return columns
+
+
+class Kernel(Parameterised):
+    """A covariance function on two points.
+
+    To add one, declare its hyperparameters as fields and write `formula`. Every float field is
+    trained, so hold positive ones as logs:
+
+        class Cauchy(gp.kernels.Kernel):
+            log_lengthscale: jax.Array
+
+            def formula(self, x1, x2):
+                return 1 / (1 + jnp.sum(((x1 - x2) / jnp.exp(self.log_lengthscale)) ** 2))
+    """
+
+    active_dims: Any = eqx.field(static=True, default=None, kw_only=True, converter=_as_dims)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A new formula must not inherit the shortcuts that were written for the old one.
+        if {"formula", "__call__"} & vars(cls).keys():
+            for shortcut in {"_gram", "_feature"} - vars(cls).keys():
+                setattr(cls, shortcut, getattr(Kernel, shortcut))
+
+    def formula(self, x1: Array, x2: Array) -> Array:
+        """The covariance of two points, each a vector of the active inputs."""
+        raise NotImplementedError(f"{type(self).__name__} must define `formula(self, x1, x2)`.")
+
+    def random_feature(self, key: Array, x: Array) -> Array:
+        """A random scalar function g of one point, with E[g(x1) g(x2)] = formula(x1, x2).
+
+        Only `sample` needs it.
+        """
+        raise NotImplementedError(
+            f"`sample` cannot draw from {type(self).__name__}. Define `random_feature(self, key, "
+            "x)` on it, or draw at fixed inputs from `predict(state, X, full_cov=True)`."
+        )
+
+    def __call__(self, x1: Values, x2: Values) -> Array:
+        a, b = (jnp.atleast_1d(jnp.asarray(x) * 1.0) for x in (x1, x2))
+        if a.ndim != 1 or a.shape != b.shape:
+            raise ValueError(
+                f"A kernel takes two points of equal length, but got shapes {a.shape} and "
+                f"{b.shape}. For many points, use `kernel.gram(X1, X2)`."
+            )
+        return self.formula(self._active(a), self._active(b))
+
+    def gram(self, X1: Any, X2: Any) -> Array:
+        """The matrix of covariances between the rows of `X1` and those of `X2`."""
+        A, B = jnp.asarray(X1) * 1.0, jnp.asarray(X2) * 1.0
+        if A.ndim != 2 or B.ndim != 2 or A.shape[1] != B.shape[1]:
+            raise ValueError(
+                f"`gram` takes shapes (n, inputs) and (m, inputs), but got {A.shape} and {B.shape}."
+            )
+        return self._gram(A, B)
+
+    def __add__(self, other: "Kernel") -> "Sum":
+        return Sum(self, other)
+
+    def __mul__(self, other: "Kernel") -> "Product":
+        return Product(self, other)
+
+    def _gram(self, A: Array, B: Array) -> Array:
+        return jax.vmap(lambda a: jax.vmap(lambda b: self(a, b))(B))(A)
+
+    def _diagonal(self, X: Array) -> Array:
+        return jax.vmap(lambda x: self(x, x))(X)
+
+    def _feature(self, key: Array, x: Array, anchor: Array) -> Array:
+        """`random_feature` on a whole point. Stationary kernels measure it from `anchor`."""
+        return self.random_feature(key, self._active(x))
+
+    def _finest_scale(self, num_inputs: int) -> np.ndarray:
+        """Per input, the shortest distance over which the kernel is known to change."""
+        scale = np.full(num_inputs, np.inf)
+        active = list(self.active_dims or range(num_inputs))
+        scale[active] = self._active_scale(len(active))
+        return scale
+
+    def _active_scale(self, num_active: int) -> Any:
+        return np.inf
+
+    def _active(self, points: Array) -> Array:
+        if self.active_dims is None:
+            return points
+        if max(self.active_dims) >= points.shape[-1]:
+            raise ValueError(
+                f"active_dims={self.active_dims} of {type(self).__name__} needs at least "
+                f"{max(self.active_dims) + 1} inputs, but there are {points.shape[-1]}. "
+                "Columns count from 0."
+            )
+        return jnp.stack([points[..., dim] for dim in self.active_dims], axis=-1)
+
+    def _per_input(self, name: str, points: Array) -> Array:
+        """The hyperparameter `name`, once for each of the inputs of `points`."""
+        values, count = jnp.asarray(getattr(self, name)), points.shape[-1]
+        if values.shape not in {(), (1,), (count,)}:
+            raise ValueError(
+                f"{type(self).__name__} has {values.size} values of {name} but acts on {count} "
+                "inputs. Give one value, or one per active input."
+            )
+        return jnp.broadcast_to(values, (count,))
+
+
+class ScaledKernel(Kernel):
+    """A kernel with a trainable overall size."""
+
+    log_variance: Leaf
+
+    @property
+    def variance(self) -> Leaf:
+        return exp_of(self.log_variance)
+
+
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def __check_init__(self) -> None:
+        for part in (self.left, self.right):
+            if not isinstance(part, Kernel):
+                raise TypeError(
+                    f"Kernels combine only with kernels, but got {part!r}. For a number, use "
+                    "`kernels.Constant(number)`."
+                )
+
+    def _active_scale(self, num_active: int) -> Any:
+        return np.minimum(*(part._finest_scale(num_active) for part in (self.left, self.right)))
+
+    def _grams(self, A: Array, B: Array) -> tuple[Array, Array]:
+        A, B = self._active(A), self._active(B)
+        return self.left._gram(A, B), self.right._gram(A, B)
+
+    def _features(self, key: Array, x: Array, anchor: Array) -> tuple[Array, Array]:
+        first, second = jax.random.split(key)
+        x, anchor = self._active(x), self._active(anchor)
+        return self.left._feature(first, x, anchor), self.right._feature(second, x, anchor)
+
+
+class Sum(_Pair):
+    """`left + right`."""
+
+    def formula(self, x1: Array, x2: Array) -> Array:
+        return self.left(x1, x2) + self.right(x1, x2)
+
+    def _gram(self, A: Array, B: Array) -> Array:
+        return jnp.add(*self._grams(A, B))
+
+    def _feature(self, key: Array, x: Array, anchor: Array) -> Array:
+        key, sign_key = jax.random.split(key)
+        left, right = self._features(key, x, anchor)
+        # The random sign cancels the cross terms, also where a feature's mean is not zero.
+        return left + jax.random.rademacher(sign_key, dtype=x.dtype) * right
+
+
+class Product(_Pair):
+    """`left * right`."""
+
+    def formula(self, x1: Array, x2: Array) -> Array:
+        return self.left(x1, x2) * self.right(x1, x2)
+
+    def _gram(self, A: Array, B: Array) -> Array:
+        return jnp.multiply(*self._grams(A, B))
+
+    def _feature(self, key: Array, x: Array, anchor: Array) -> Array:
+        return jnp.multiply(*self._features(key, x, anchor))
+
+
+def random_wave(key: Array, scaled: Array) -> Array:
+    """A random Fourier feature of exp(-r^2 / 2), at a point measured in lengthscales."""
+    frequency_key, phase_key = jax.random.split(key)
+    frequency = jax.random.normal(frequency_key, scaled.shape, scaled.dtype)
+    phase = jax.random.uniform(phase_key, (), scaled.dtype, maxval=2 * jnp.pi)
+    return 2**0.5 * jnp.cos(jnp.sum(frequency * scaled) + phase)
