@@ -85,6 +85,17 @@ def cast_floats(tree: Tree, dtype: DTypeLike) -> Tree:
     return jax.tree.map(cast, tree)
 
 
+def same_form(first: Any, second: Any) -> bool:
+    """Whether two trees have the same classes, options and shapes."""
+    (a, a_tree), (b, b_tree) = jax.tree.flatten(first), jax.tree.flatten(second)
+    return bool(a_tree == b_tree) and list(map(jnp.shape, a)) == list(map(jnp.shape, b))
+
+
+def same_values(first: Any, second: Any) -> jax.Array:
+    """Whether two trees of the same form are equal."""
+    return jnp.stack(jax.tree.leaves(jax.tree.map(jnp.array_equal, first, second))).all()
+
+
 class Parameterised(eqx.Module):
     """A module whose constructor arguments can be read back as attributes."""
 

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import jax
-import numpy as np
 
 from . import _rows
 from ._control import all_finite
 from ._linalg import precise
-from ._parameters import is_traced
+from ._parameters import is_traced, same_form, same_values
 from ._state import Model, State
 from ._stream import cast_model
 
@@ -33,7 +32,8 @@ def rebase(state: State, model: Model) -> State:
             "stream `state.dictionary` into a new state."
         )
     moved = _rebase(state, cast_model(model, state._num_features, state._dtype))
-    if not is_traced(moved) and not all_finite(model._unwrap(moved)._posterior):
+    finite = all_finite(model._unwrap(moved)._posterior)
+    if not is_traced(finite) and not finite:
         raise ValueError(
             "These hyperparameters gave a kernel matrix that is not finite and positive definite. "
             "The old state is unchanged. Choose less extreme values, or use float64."
@@ -86,10 +86,8 @@ def _check_mergeable(first: State, other: State) -> None:
             f"States must share their inputs and precision, but one has {first._num_features} in "
             f"{first._dtype} and another {other._num_features} in {other._dtype}."
         )
-    same = jax.tree.structure(a) == jax.tree.structure(b)
-    if same and not is_traced(a, b):
-        same = all(map(np.array_equal, jax.tree.leaves(a), jax.tree.leaves(b)))
-    if not same:
+    equal = same_form(a, b) and same_values(a, b)
+    if not is_traced(equal) and not equal:
         raise ValueError(
             f"States must share their hyperparameters and options, but one has {a!r} and another "
             f"{b!r}. Move them to one model first, with `rebase(state, model)`."

@@ -8,7 +8,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._parameters import Leaf, Values, exp_of, log_of, positive, whole_number
+from .._control import when
+from .._parameters import Leaf, Values, exp_of, log_of, positive, same_form, same_values, whole_number
 from .._state import Info, Model, Points, State, Status
 from ..kernels import Kernel
 
@@ -70,6 +71,11 @@ class Method(Model):
         return self
 
     @property
+    def _law(self) -> Any:
+        """All that a posterior's factors depend on, besides the rows."""
+        return self.kernel, self.log_noise_variance, self.half_life
+
+    @property
     def _slots(self) -> int:
         return self.capacity + 1  # one for the candidate
 
@@ -109,7 +115,13 @@ class Method(Model):
         return State(self, now, posterior)
 
     def _rebase(self, state: State) -> State:
-        return self._combine([state.model._unwrap(state)])
+        old = state.model._unwrap(state)
+        before, after = old.model._law, self._law
+        if old.model.capacity != self.capacity or not same_form(before, after):
+            return self._combine([old])
+        # Refactoring costs rounding, which an ill-conditioned kernel matrix magnifies.
+        kept = State(self, old.num_seen, old._posterior)
+        return when(~same_values(before, after), lambda _: self._combine([old]), kept)
 
     def _step(self, state: State, x: Array, y: Array) -> tuple[State, Info]:
         posterior, now = state._posterior, state.num_seen

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of other people's data, which is never committed."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the data sets in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def dataset(shared):
+    """Loads (X, y, X_test, y_test) in the source's units; by default the last 10% is the test."""
+
+    def load(name, test_rows=None):
+        table = np.loadtxt(next((shared / "data").glob(f"{name}.csv*")), delimiter=",", skiprows=1)
+        cut = len(table) * 9 // 10 if test_rows is None else len(table) - test_rows
+        return table[:cut, :-1], table[:cut, -1], table[cut:, :-1], table[cut:, -1]
+
+    return load
