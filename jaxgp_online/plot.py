@@ -1,0 +1,172 @@
+"""Matplotlib views of a posterior, a stream and a fit.
+
+Each function draws on `ax`, or else on the current axes, and returns them. Further keywords, such
+as `label` and `color`, style its line.
+"""
+
+from statistics import NormalDist
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from . import _rows
+from ._parameters import whole_number
+from ._prediction import predict
+from ._state import Info, State, Status
+from ._training import History
+
+__all__ = ["error", "history", "order", "posterior"]
+
+_GRID_POINTS = 400
+
+
+def posterior(
+    state: State,
+    X: Any = None,
+    y: Any = None,
+    *,
+    limits: tuple[float, float] | None = None,
+    level: float = 0.95,
+    noise: bool = False,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """The posterior mean and band of a state with one input, with the data and the dictionary.
+
+    Args:
+        state: what has been learnt.
+        X: inputs to show as dots, with `y`.
+        y: their targets.
+        limits: the range of inputs. By default, that of the data and the dictionary.
+        level: the probability inside the band.
+        noise: make the band describe a new target, and not the function.
+        ax: the axes to draw on.
+
+    Example:
+        gp.plot.posterior(state, X, y).legend()
+    """
+    _rows.check_state(state)
+    if state._num_features != 1:
+        raise ValueError(
+            f"`posterior` draws one input, but this state has {state._num_features}. "
+            "Use `plot.error`, or plot `predict` along a slice."
+        )
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, but got {level!r}.")
+    x, y = _data(state, X, y)
+    kept_x, kept_y = _kept_points(state)
+    grid = np.linspace(*(_span(np.r_[x, kept_x]) if limits is None else limits), _GRID_POINTS)
+    mean, variance = map(np.asarray, predict(state, grid, noise=noise))
+    reach = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(variance)
+
+    ax = ax or plt.gca()
+    colour = ax.plot(grid, mean, **{"label": "mean", **style})[0].get_color()
+    band = f"{100 * level:g}% band"
+    ax.fill_between(grid, mean - reach, mean + reach, color=colour, alpha=0.2, lw=0, label=band)
+    if len(x):
+        ax.scatter(x, y, s=8, color="0.55", lw=0, label="data")
+    ax.scatter(kept_x, kept_y, s=36, facecolors="none", edgecolors=colour, label="dictionary")
+    ax.set(xlabel="input", ylabel="target", xlim=(grid[0], grid[-1]))
+    return ax
+
+
+def error(
+    info: Info, y: Any, *, window: int | None = None, ax: Axes | None = None, **style: Any
+) -> Axes:
+    """The root mean squared error of each row's prediction before it was learnt.
+
+    Args:
+        info: from `update`, or from scanning `step`.
+        y: the targets of those rows.
+        window: the number of latest rows in the mean. By default, a tenth of the stream.
+        ax: the axes to draw on.
+    """
+    mean, y = _column(info, "mean"), np.asarray(_rows.numbers("y", y), float)
+    if y.shape not in {mean.shape, (*mean.shape, 1)}:
+        raise ValueError(f"info covers {len(mean)} rows, but y has shape {y.shape}.")
+    rows = np.flatnonzero(_column(info, "status") != Status.NON_FINITE)
+    window = max(len(rows) // 10, 1) if window is None else whole_number("window", window)
+    squares = (y.ravel() - mean)[rows] ** 2
+    ax = _line(ax, rows + 1, np.sqrt(_moving_mean(squares, window)), "rows seen", style)
+    ax.set_ylabel(f"prequential RMSE, last {window} rows")
+    return ax
+
+
+def order(info: Info, ax: Axes | None = None, **style: Any) -> Axes:
+    """The model order after each row."""
+    size = _column(info, "size")
+    ax = _line(ax, np.arange(len(size)) + 1, size, "rows seen", {"drawstyle": "steps-post"} | style)
+    ax.set_ylabel("model order")
+    ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    return ax
+
+
+def history(history: History, ax: Axes | None = None, **style: Any) -> Axes:
+    """The objective at each step of `fit`. A step that was not finite leaves a gap."""
+    if not isinstance(history, History):
+        raise TypeError(
+            f"Expected a history, but got {type(history).__name__}. `fit` returns (model, history)."
+        )
+    values = _single_run(history.objective)
+    ax = _line(ax, np.arange(len(values)), np.ma.masked_invalid(values), "step", style)
+    ax.set_ylabel("objective (mean log density)")
+    return ax
+
+
+def _line(ax: Axes | None, counts: Any, values: Any, xlabel: str, style: dict[str, Any]) -> Axes:
+    ax = ax or plt.gca()
+    ax.plot(counts, values, **style)
+    ax.set_xlabel(xlabel)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    return ax
+
+
+def _data(state: State, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    if (X is None) != (y is None):
+        raise TypeError("To show the data, give both X and y.")
+    if X is None:
+        return np.empty(0), np.empty(0)
+    X = _rows.as_inputs(state, X)
+    return X[:, 0], _rows.as_targets(state, y, len(X))
+
+
+def _kept_points(state: State) -> tuple[np.ndarray, np.ndarray]:
+    """Points given to `init` have no target, so they sit on the mean."""
+    inputs, targets, rows, mask = map(np.asarray, state.dictionary)
+    heights = np.where(rows >= 0, targets, predict(state, inputs)[0])
+    return inputs[mask, 0], heights[mask]
+
+
+def _span(x: np.ndarray) -> tuple[float, float]:
+    x = x[np.isfinite(x)]
+    low, high = (float(x.min()), float(x.max())) if len(x) else (0.0, 0.0)
+    margin = 0.03 * (high - low) or 1.0
+    return low - margin, high + margin
+
+
+def _column(info: Info, name: str) -> np.ndarray:
+    if not isinstance(info, Info):
+        raise TypeError(
+            f"Expected an info, but got {type(info).__name__}. `update` returns (state, info)."
+        )
+    return _single_run(getattr(info, name))
+
+
+def _single_run(values: Any) -> np.ndarray:
+    if np.ndim(values) > 1:
+        raise ValueError(
+            f"This is a batch of runs, of shape {np.shape(values)}. "
+            "Pick one with `jax.tree.map(lambda leaf: leaf[i], batch)`."
+        )
+    return np.atleast_1d(values)
+
+
+def _moving_mean(values: np.ndarray, window: int) -> np.ndarray:
+    # Summed from the end, so that large early errors do not swamp small late ones.
+    tails = np.r_[np.cumsum(values[::-1])[::-1], 0]
+    ends = np.arange(len(values)) + 1
+    starts = np.maximum(ends - window, 0)
+    return (tails[starts] - tails[ends]) / (ends - starts)
