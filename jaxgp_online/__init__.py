@@ -1,6 +1,10 @@
 """Gaussian-process regression on a stream, in JAX, in fixed memory."""
 
+import importlib
+from typing import Any
+
 from . import kernels, objectives
+from ._adaptive import Adaptive
 from ._bulk import absorb
 from ._methods.exact import ExactGP
 from ._methods.pog import POG
@@ -14,6 +18,7 @@ from ._transfer import merge, rebase
 __all__ = [
     "POG",
     "SOGP",
+    "Adaptive",
     "ExactGP",
     "Info",
     "State",
@@ -30,3 +35,12 @@ __all__ = [
     "step",
     "update",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Load matplotlib and scikit-learn only for those who use them."""
+    if name == "plot":
+        return importlib.import_module(".plot", __name__)
+    if name == "OnlineGPRegressor":
+        return importlib.import_module("._regressor.estimator", __name__).OnlineGPRegressor
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -101,12 +101,9 @@ class Points(NamedTuple):
         return self.columns[:, jnp.argmax(self.mask)]
 
     def insert(self, slot: Array, x: Array, y: Array, row: Array) -> "Points":
-        return Points(
-            self.columns.at[:, slot].set(x),
-            self.targets.at[slot].set(y),
-            self.rows.at[slot].set(row),
-            self.mask.at[slot].set(True),
-        )
+        """Fill a slot, or several given `x` as columns. A slot past the end is ignored."""
+        values = zip(self, (x, y, row, True), strict=True)
+        return Points(*(field.at[..., slot].set(value, mode="drop") for field, value in values))
 
     def remove(self, slot: Array) -> "Points":
         return self._replace(mask=self.mask.at[slot].set(False))

@@ -109,9 +109,14 @@ def check_optimizer(optimizer: Any) -> optax.GradientTransformation:
     return optimizer
 
 
-def descend(optimizer: Any, loss: Callable[[Any], Array], free: Any, state: Any) -> tuple:
-    """One call of any optax optimiser: the loss at `free`, the updates and the next state."""
-    if optax.tree.get(state, "grad") is None or optax.tree.get(state, "value") is None:
+def descend(
+    optimizer: Any, loss: Callable[[Any], Array], free: Any, state: Any, *, reuse: bool
+) -> tuple:
+    """One call of any optax optimiser: the loss at `free`, the updates and the next state.
+
+    `reuse` says that `loss` is the same as in the last call.
+    """
+    if not reuse or any(optax.tree.get(state, name) is None for name in ("value", "grad")):
         value, gradient = jax.value_and_grad(loss)(free)
     else:  # a line search has evaluated this point already
         value, gradient = optax.value_and_grad_from_state(loss)(free, state=state)
@@ -157,7 +162,9 @@ def _advance(
         value = -objective(problem.model(free), problem.X, problem.y)
         return jnp.where(jnp.isfinite(value), value, jnp.inf).astype(problem.floor.dtype)
 
-    value, updates, state = descend(optimizer, loss, search.free, search.optimizer_state)
+    value, updates, state = descend(
+        optimizer, loss, search.free, search.optimizer_state, reuse=True
+    )
     improved = value < search.best_loss
     best = select(improved, search.free, search.best)
     best_loss = jnp.where(improved, value, search.best_loss)

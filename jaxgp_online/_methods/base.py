@@ -9,7 +9,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._control import when
-from .._parameters import Leaf, Values, exp_of, log_of, positive, same_form, same_values, whole_number
+from .._parameters import (
+    Leaf,
+    Values,
+    exp_of,
+    log_of,
+    positive,
+    same_form,
+    same_values,
+    whole_number,
+)
 from .._state import Info, Model, Points, State, Status
 from ..kernels import Kernel
 
@@ -71,6 +80,12 @@ class Method(Model):
         return self
 
     @property
+    def _block_size(self) -> int:
+        # From 32, OpenBLAS spreads a block's triangular solves over threads: slower on an idle
+        # machine, and tens of times slower on a busy one.
+        return 16 if self.capacity < 64 else 30
+
+    @property
     def _law(self) -> Any:
         """All that a posterior's factors depend on, besides the rows."""
         return self.kernel, self.log_noise_variance, self.half_life
@@ -122,6 +137,10 @@ class Method(Model):
         # Refactoring costs rounding, which an ill-conditioned kernel matrix magnifies.
         kept = State(self, old.num_seen, old._posterior)
         return when(~same_values(before, after), lambda _: self._combine([old]), kept)
+
+    def _retune(self, state: State, rows: Points, complete: Array) -> State:
+        """`_rebase`, where `rows` are all that `state` has seen if `complete`."""
+        return self._combine([state])
 
     def _step(self, state: State, x: Array, y: Array) -> tuple[State, Info]:
         posterior, now = state._posterior, state.num_seen

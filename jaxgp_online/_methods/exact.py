@@ -8,7 +8,7 @@ from .._linalg import cholesky, complete, invert_lower, sound_pivots, squared_no
 from .._parameters import Values
 from .._state import Info, Points, State, Status
 from ..kernels import Kernel
-from .base import Forecast, block_info, code
+from .base import Forecast, Method, block_info, code
 from .subset import SubsetMethod, SubsetPosterior
 
 
@@ -22,11 +22,7 @@ class ExactGP(SubsetMethod):
     def __init__(
         self, kernel: Kernel, noise_variance: Values = 0.1, *, capacity: int = 2000
     ) -> None:
-        super().__init__(kernel, noise_variance, capacity, None)
-
-    @property
-    def _block_size(self) -> int:
-        return 32
+        Method.__init__(self, kernel, noise_variance, capacity, None)
 
     @property
     def _slots(self) -> int:

@@ -14,7 +14,7 @@ from .._linalg import eliminate, precise, squared_norms
 from .._parameters import Leaf, Values, one_of, positive, whole_number
 from .._state import Info, State, Status
 from ..kernels import Kernel
-from .base import Forecast, block_info, code
+from .base import Forecast, Method, block_info, code
 from .subset import SubsetMethod, SubsetPosterior
 
 # Removals let rounding build up in W. It is factored afresh on a row count that vmapped streams
@@ -96,7 +96,7 @@ class POG(SubsetMethod):
         max_removals: int | None = None,
         half_life: Values | None = None,
     ) -> None:
-        super().__init__(kernel, noise_variance, capacity, half_life)
+        Method.__init__(self, kernel, noise_variance, capacity, half_life)
         self._schedule = epsilon if callable(epsilon) else None
         self._epsilon = None if callable(epsilon) else positive("epsilon", epsilon, or_zero=True)
         self.distance = one_of("distance", distance, ("process", "newest"))
@@ -107,10 +107,6 @@ class POG(SubsetMethod):
     @property
     def epsilon(self) -> Any:
         return self._epsilon if self._schedule is None else self._schedule
-
-    @property
-    def _block_size(self) -> int:
-        return 16 if self.capacity < 64 else 32
 
     def _learn(
         self,

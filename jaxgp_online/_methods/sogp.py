@@ -90,10 +90,6 @@ class SOGP(Method):
             raise TypeError(f"cheap_updates must be True or False, but got {cheap_updates!r}.")
         self.cheap_updates = bool(cheap_updates)
 
-    @property
-    def _block_size(self) -> int:
-        return 16 if self.capacity < 64 else 32 if self.capacity < 300 else 64
-
     def _start(
         self, num_features: int, dtype: DTypeLike, dictionary: Array | None
     ) -> WeightPosterior:
@@ -273,6 +269,18 @@ class SOGP(Method):
 
     def _absorb(self, posterior: WeightPosterior, moments: Array) -> WeightPosterior:
         return law.observe_moments(posterior, moments / self.noise_variance)
+
+    def _retune(self, state: State, rows: Points, complete: Array) -> State:
+        if self.half_life is not None or not self.cheap_updates:
+            return super()._retune(state, rows, complete)
+
+        def relearn(posterior: WeightPosterior) -> WeightPosterior:
+            start = self._prior(posterior.points)
+            return self._absorb(start, self._moments(start, rows.inputs, rows.targets, rows.mask))
+
+        posterior = when(complete, relearn, state._posterior)
+        posterior = when(~complete, lambda _: self._pool([state]), posterior)
+        return State(self, state.num_seen, posterior)
 
     def _draw_weights(self, posterior: WeightPosterior, prior_draw: Array, key: Array) -> Array:
         weight_noise, nugget_noise = jax.random.normal(key, (2, self._slots), prior_draw.dtype)
