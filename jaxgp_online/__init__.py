@@ -21,6 +21,7 @@ __all__ = [
     "Adaptive",
     "ExactGP",
     "Info",
+    "OnlineGPRegressor",
     "State",
     "Status",
     "absorb",

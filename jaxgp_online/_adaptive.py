@@ -10,35 +10,24 @@ import optax
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from . import _likelihood, _trainable
+from . import _trainable
 from ._control import all_finite, leading, select, when
 from ._methods.pog import POG
 from ._methods.sogp import SOGP
 from ._parameters import Leaf, positive, same_form, same_values, whole_number
 from ._state import Info, Model, Points, State
-from ._training import check_optimizer, descend, like
+from ._training import check_optimizer, like
+from ._tuner import BATCH_ROWS, FIRST_TUNING, Tuner, propose
 from ._window import Window
 
 _WINDOW_ROWS = 2048
-_BATCH_ROWS = 256
-_FIRST_TUNING = 64
 _LONGEST_GAP = 4096
-_MOST_STEPS = 12
-_ROWS_PER_STEP = 6
-_PRIOR_DEVIATION = 2.0  # of each log hyperparameter of the kernel
-_STRETCHES = (1 / 30, 1 / 10, 1 / 3, 1, 3, 10, 30)
-
-
-class _Tuner(NamedTuple):
-    optimizer_state: Any
-    centre: Any  # of the prior on the kernel
-    last: Array  # the window's count at the last tuning
 
 
 class _AdaptivePosterior(NamedTuple):
     inner: Any
     window: Window
-    tuner: _Tuner
+    tuner: Tuner
 
     @property
     def points(self) -> Points:
@@ -49,8 +38,8 @@ class Adaptive(Model):
     """An SOGP or POG that tunes its hyperparameters as it streams, in one pass and fixed memory.
 
     It keeps a uniform sample of 2,048 rows (the most recent ones, given a half-life). A tuning is
-    a few optimiser steps on the exact marginal likelihood of batches of 256 of them, and then a
-    `rebase`. If any of that is not finite, the last good values stay. `state.model.kernel` and
+    a few optimiser steps on the marginal likelihood of batches of them, and then a `rebase`. If
+    any of that is not finite, the last good values stay. `state.model.kernel` and
     `state.model.noise_variance` are the current values.
 
     Args:
@@ -144,7 +133,7 @@ class Adaptive(Model):
         window = Window.empty(_WINDOW_ROWS, num_features, dtype)
         trained, _ = self._split()
         fresh = self._optimizer.init(trained)
-        tuner = _Tuner(like(fresh, fresh), trained.kernel, window.count)
+        tuner = Tuner(like(fresh, fresh), trained.kernel, window.count)
         return _AdaptivePosterior(self.model._start(num_features, dtype, dictionary), window, tuner)
 
     def _rebase(self, state: State) -> State:
@@ -195,16 +184,22 @@ class Adaptive(Model):
             return _trainable.split(self.model, _periods(self.model))
         return _trainable.split(self.model, _trainable.fixed_names(self.model, self.fixed))
 
+    def _propose(self, posterior: _AdaptivePosterior) -> tuple[Any, Tuner]:
+        basis = posterior.points if self.model._projects else None
+        options = {"recent": self._forgets, "restart": self._is_automatic}
+        _, window, tuner = posterior
+        return propose(*self._split(), self._optimizer, tuner, window, basis, **options)
+
     def _is_due(self, count: Array) -> Array:
         if self.every is not None:
             return count % self.every == 0
-        doubled = (count >= _FIRST_TUNING) & (count & (count - 1) == 0)
+        doubled = (count >= FIRST_TUNING) & (count & (count - 1) == 0)
         # A stream that is expected to drift is looked at once per batch of new rows.
-        return doubled | (count % (_BATCH_ROWS if self._forgets else _LONGEST_GAP) == 0)
+        return doubled | (count % (BATCH_ROWS if self._forgets else _LONGEST_GAP) == 0)
 
 
 def _falling_rate(step: Array) -> Array:
-    return jnp.maximum(0.3 / (1 + (step / 32) ** 2), 0.01)
+    return jnp.maximum(0.3 / (1 + (step / 40) ** 2), 0.02)
 
 
 def _periods(method: Any) -> frozenset[str]:
@@ -218,7 +213,7 @@ def _tune(state: State) -> State:
     """One tuning. Derivatives treat its change of the hyperparameters as a constant."""
     model, (_, window, old_tuner) = state.model, state._posterior
     frozen = lax.stop_gradient(state)
-    proposal, tuner = _propose(frozen.model, frozen._posterior.window, frozen._posterior.tuner)
+    proposal, tuner = frozen.model._propose(frozen._posterior)
     method = jax.tree.map(_tracking, model.model, proposal)
     old = model._unwrap(state)
     # While the window still holds every row, there is no need to approximate.
@@ -236,71 +231,3 @@ def _tune(state: State) -> State:
 def _tracking(source: Array, value: Array) -> Array:
     """`value`, with the derivative of `source`."""
     return value + (source - lax.stop_gradient(source))
-
-
-def _propose(model: Adaptive, window: Window, tuner: _Tuner) -> tuple[Any, _Tuner]:
-    trained, held = model._split()
-    floor = _trainable.default_noise_floor(window.points.targets, window.points.mask)
-
-    def batch(seed: Array) -> Points:
-        return window.batch(_BATCH_ROWS, seed, recent=model._forgets)
-
-    if model._is_automatic:
-        early = (tuner.last < _BATCH_ROWS) & (window.count >= _FIRST_TUNING)
-        early &= lax.clz(window.count) < lax.clz(tuner.last)  # once per doubling
-        trained, centre = when(
-            early, lambda pair: _restart(*pair, held, batch(tuner.last)), (trained, tuner.centre)
-        )
-        tuner = tuner._replace(centre=centre)
-
-    def optimise(index: Array, carry: tuple) -> tuple:
-        (free, optimizer_state), rows = carry, batch(index)
-
-        def loss(free: Any) -> Array:
-            method = eqx.combine(_trainable.floor_added(free, floor), held)
-            gaps = optax.tree.sub(free.kernel, tuner.centre)
-            penalty = optax.tree.norm(gaps, squared=True) / (2 * _PRIOR_DEVIATION**2)
-            return (penalty - _likelihood.dense(method, rows)) / rows.mask.sum(dtype=floor.dtype)
-
-        _, updates, next_state = descend(model._optimizer, loss, free, optimizer_state, reuse=False)
-        return optax.apply_updates(free, updates), next_state
-
-    steps = jnp.clip((window.count - tuner.last) // _ROWS_PER_STEP, 1, _MOST_STEPS)
-    start = _trainable.floor_removed(trained, floor)
-    free, optimizer_state = lax.fori_loop(0, steps, optimise, (start, tuner.optimizer_state))
-    trained = select(same_values(free, start), trained, _trainable.floor_added(free, floor))
-    return eqx.combine(trained, held), tuner._replace(optimizer_state=optimizer_state)
-
-
-def _restart(trained: Any, centre: Any, held: Any, rows: Points) -> tuple[Any, Any]:
-    """The best of the current values and some stretches of the starting ones.
-
-    From lengthscales that are far off, gradients lead to "all is noise".
-    """
-    log_scale = jnp.log(jnp.mean(rows.targets**2, where=rows.mask))
-
-    def variant(log_stretch: Array, log_noise_share: Array) -> Any:
-        kernel = _shift(centre, "lengthscale", log_stretch)
-        prior = eqx.combine(kernel, held.kernel)._diagonal(rows.inputs)
-        excess = jnp.log(jnp.mean(prior, where=rows.mask)) - log_scale
-        kernel = _shift(kernel, "variance", -excess)
-        noisy = jax.tree.map(lambda _: log_scale + log_noise_share, trained)
-        return eqx.tree_at(lambda method: method.kernel, noisy, kernel)
-
-    grid = jnp.meshgrid(jnp.array(_STRETCHES), jnp.array([0.02, 0.2]))
-    variants = jax.vmap(variant)(
-        *(jnp.log(axis).reshape(-1).astype(log_scale.dtype) for axis in grid)
-    )
-    options = jax.tree.map(
-        lambda now, other: jnp.concatenate([now[None], other]), trained, variants
-    )
-    scores = lax.map(lambda option: _likelihood.dense(eqx.combine(option, held), rows), options)
-    best = jnp.argmax(jnp.where(jnp.isfinite(scores), scores, -jnp.inf))
-    chosen = jax.tree.map(lambda leaf: leaf[best], options)
-    return chosen, select(best == 0, centre, chosen.kernel)
-
-
-def _shift(kernel: Any, name: str, amount: Array) -> Any:
-    """Add `amount` to the log of every hyperparameter called `name`."""
-    wanted = jax.tree_util.GetAttrKey(f"log_{name}")
-    return jax.tree.map_with_path(lambda path, leaf: leaf + amount * (path[-1] == wanted), kernel)

@@ -55,7 +55,7 @@ def fit(
     y: Any,
     objective: Objective = objectives.prequential,
     optimizer: optax.GradientTransformation | None = None,
-    steps: int = 150,
+    steps: int = 100,
     fixed: str | Iterable[str] = (),
     noise_floor: Values | None = None,
     progress: bool = False,

@@ -86,6 +86,11 @@ class Method(Model):
         return 16 if self.capacity < 64 else 30
 
     @property
+    def _projects(self) -> bool:
+        """Whether the posterior weighs every row alike, through the dictionary."""
+        return False
+
+    @property
     def _law(self) -> Any:
         """All that a posterior's factors depend on, besides the rows."""
         return self.kernel, self.log_noise_variance, self.half_life

@@ -270,8 +270,12 @@ class SOGP(Method):
     def _absorb(self, posterior: WeightPosterior, moments: Array) -> WeightPosterior:
         return law.observe_moments(posterior, moments / self.noise_variance)
 
+    @property
+    def _projects(self) -> bool:
+        return self.cheap_updates and self.half_life is None
+
     def _retune(self, state: State, rows: Points, complete: Array) -> State:
-        if self.half_life is not None or not self.cheap_updates:
+        if not self._projects:
             return super()._retune(state, rows, complete)
 
         def relearn(posterior: WeightPosterior) -> WeightPosterior:

@@ -1,0 +1,1 @@
+"""`OnlineGPRegressor`, which drives the functional core from NumPy, in float64."""

@@ -1,0 +1,118 @@
+"""Reading the regressor's inputs and targets, with errors that name the row and column."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, validate_data
+
+_LARGEST = 1e100  # squares of sums of larger values overflow
+_UNCHANGED = "The model is as it was before this call."
+
+
+def read_inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
+    """`X` as floats. If `reset`, `estimator` notes its columns, and otherwise they are checked."""
+    X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+    bad = ~(np.abs(X) < _LARGEST)
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        names = getattr(estimator, "feature_names_in_", range(X.shape[1]))
+        raise ValueError(
+            f"X holds {_spelt(X[row, column])} at row {row}, column {_quoted(names[column])} "
+            f"(counting from 0). Drop or impute that row. {_UNCHANGED}"
+        )
+    return X
+
+
+def read_targets(y: Any, count: int) -> np.ndarray:
+    """`y` as floats of shape (rows, outputs). NaN stands for a missing target."""
+    if y is None:
+        raise ValueError("OnlineGPRegressor requires y to be passed, but the target y is None.")
+    y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y")
+    if len(y) != count:
+        raise ValueError(f"X has {count} rows but y has {len(y)}. Give one target row for each.")
+    y = y.reshape(count, -1)
+    if (bad := np.abs(y) >= _LARGEST).any():
+        row, column = np.argwhere(bad)[0]
+        raise ValueError(
+            f"y holds {_spelt(y[row, column])} at row {row}, output {column} (counting from 0). "
+            f"Use NaN for a missing target. {_UNCHANGED}"
+        )
+    return y
+
+
+def read_one(x: Any, keys: Sequence[Any] | None, width: int | None) -> list[float]:
+    """One row, from a mapping with these `keys` or a sequence of this `width`, where known."""
+    if type(x) is np.ndarray:  # the common case, so it is tested first
+        values = x.tolist() if x.ndim else [x.item()]
+    elif (mapping := as_mapping(x)) is not None:
+        values = _by_keys(mapping, keys, width)
+    else:
+        values = list(x) if np.iterable(x) and not isinstance(x, str) else [x]
+    if not values or width not in (None, len(values)):
+        raise ValueError(
+            f"x has {len(values)} inputs, but needs {width or 'at least 1'}. For many rows, use "
+            "`partial_fit` or `predict`."
+        )
+    try:
+        if math.hypot(*values) < _LARGEST:
+            return values
+    except TypeError:
+        pass
+    column = next(i for i, value in enumerate(values) if not _is_usable(value))
+    name = (keys or list(as_mapping(x) or range(len(values))))[column]
+    raise ValueError(
+        f"x holds {_spelt(values[column])} in column {_quoted(name)}, which must be a finite "
+        f"number. Encode, impute or drop it. {_UNCHANGED}"
+    )
+
+
+def is_plain_target(y: Any) -> bool:
+    return isinstance(y, float | int | np.floating | np.integer) and abs(y) < _LARGEST
+
+
+def as_mapping(x: Any) -> Mapping | None:
+    if isinstance(x, Mapping):
+        return x
+    return dict(x.items()) if hasattr(x, "items") else None  # a row of a pandas frame
+
+
+def _by_keys(x: Mapping, keys: Sequence[Any] | None, width: int | None) -> list[Any]:
+    if width is None:
+        return list(x.values())
+    wanted = range(width) if keys is None else keys
+    if len(x) == len(wanted):
+        try:
+            return [x[key] for key in wanted]
+        except KeyError:
+            pass
+    missing, extra = (
+        [key for key in wanted if key not in x],
+        [key for key in x if key not in wanted],
+    )
+    raise ValueError(
+        f"x must have the keys that the model has learnt from, {list(wanted)}, but it lacks "
+        f"{missing} and has {extra} besides. Give every row the same inputs."
+    )
+
+
+def _is_usable(value: Any) -> bool:
+    try:
+        return math.fabs(value) < _LARGEST / 1e3
+    except TypeError:
+        return False
+
+
+def _spelt(value: Any) -> str:
+    if not isinstance(value, float):
+        return repr(value)
+    return (
+        "NaN"
+        if math.isnan(value)
+        else f"{value:g}" + (" (too large)" if math.isfinite(value) else "")
+    )
+
+
+def _quoted(name: Any) -> str:
+    return repr(str(name)) if isinstance(name, str) else str(name)

@@ -1,0 +1,45 @@
+"""What the predictions made before each row say about a fit: its calibration, and drift."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_CALIBRATION_ROWS = 384
+_LARGEST_SQUARED_SCORE = 12.0  # so that a few outliers do not widen every interval
+_ERROR_ROWS = 128
+_DRIFT_RATIO = 2.0
+_LEAST_CHECKED_ROWS = 32
+_BLOCKS_TO_WARN = 2
+
+
+class Monitor(NamedTuple):
+    """Running figures, updated once per block of rows."""
+
+    calibration: float = 1.0  # multiplies the model's predictive variances
+    error: float = 0.0  # the recent mean squared error
+    expected: float = 0.0  # the mean squared error on the reservoir, at the last tuning
+    lost_blocks: int = 0  # blocks in a row whose rows the dictionary could not reach
+
+    def observed(self, residual: np.ndarray, variance: np.ndarray, *, lost: bool) -> "Monitor":
+        count = len(residual)
+        squared_score = np.minimum(
+            residual**2 / (self.calibration * variance), _LARGEST_SQUARED_SCORE
+        )
+        pull = count / (count + _CALIBRATION_ROWS) * (squared_score.mean() - 1)
+        error = self.error + count / (count + _ERROR_ROWS) * (np.mean(residual**2) - self.error)
+        lost_blocks = self.lost_blocks + 1 if lost and count >= _LEAST_CHECKED_ROWS else 0
+        calibration = np.clip(self.calibration * (1 + pull), 1e-3, 1e3)
+        return Monitor(float(calibration), float(error), self.expected, lost_blocks)
+
+    def retuned(self, expected: float) -> "Monitor":
+        # A calibration that made up for drift does not suit the fit that has caught up.
+        calibration = 1.0 if self.drifted else self.calibration
+        return Monitor(calibration, expected, expected, self.lost_blocks)
+
+    @property
+    def drifted(self) -> bool:
+        return self.error > _DRIFT_RATIO * self.expected
+
+    @property
+    def is_lost(self) -> bool:
+        return self.lost_blocks >= _BLOCKS_TO_WARN

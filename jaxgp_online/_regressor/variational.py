@@ -1,0 +1,87 @@
+"""The objective on which the regressor moves its hyperparameters and dictionary together.
+
+It is Titsias's bound on the marginal likelihood ("Variational learning of inducing variables in
+sparse Gaussian processes", 2009), whose optimal posterior is the one that SOGP's cheap updates
+reach.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from .._linalg import cholesky, identity_like
+from .._methods.weights import prior, prior_factor
+from .._state import Points
+
+BLOCK_ROWS = 512
+# At its full weight, the penalty on what the dictionary cannot express lengthens the lengthscales
+# and costs accuracy. Without it, the dictionary's positions overfit.
+_PENALTY_WEIGHT = 0.15
+
+
+def value_and_gradient(
+    build: Callable[[Array], tuple[Any, Points]], vector: Array, rows: Points
+) -> tuple[Array, Array]:
+    """The bound for the (method, basis) that `build` makes of `vector`, and its gradient.
+
+    The rows enter through sums alone. One pass adds them up and a second carries the gradient back
+    to the kernel, in three matrix products per block, where automatic differentiation takes five.
+    The rows in use must come first.
+    """
+    blocks = -(-rows.mask.sum() // BLOCK_ROWS)
+
+    def block(index: Array) -> Points:
+        start = index * BLOCK_ROWS
+        return Points(*(lax.dynamic_slice_in_dim(part, start, BLOCK_ROWS, -1) for part in rows))
+
+    def kernel_values(vector: Array, some: Points) -> tuple[Array, Array]:
+        method, basis = build(vector)
+        cross = method.kernel._gram(basis.inputs, some.inputs)
+        trace = method.kernel._diagonal(some.inputs).sum(where=some.mask)
+        return jnp.where(basis.mask[:, None] & some.mask[None, :], cross, 0), trace
+
+    def factors(vector: Array) -> tuple[Array, Array]:
+        method, basis = build(vector)
+        factor = prior_factor(method._own_gram(basis), basis.mask)
+        return factor, prior(basis, factor).whitener
+
+    def add_sums(index: Array, sums: tuple) -> tuple:
+        cross, trace = kernel_values(vector, some := block(index))
+        features = whitener @ cross
+        return jax.tree.map(jnp.add, sums, (features @ features.T, features @ some.targets, trace))
+
+    def bound(vector: Array, sums: tuple) -> Array:
+        # The identity, but with the whitener's derivative.
+        change = factors(vector)[1] @ factor
+        change += identity_like(change) - lax.stop_gradient(change)
+        gram, projection = change @ sums[0] @ change.T, change @ sums[1]
+        return _bound(gram, projection, sums[2], build(vector)[0].noise_variance, rows)
+
+    def add_gradient(index: Array, gradient: Array) -> Array:
+        some = block(index)
+        (cross, _), pull_back = jax.vjp(lambda vector: kernel_values(vector, some), vector)
+        return (
+            gradient + pull_back((quadratic @ cross + jnp.outer(linear, some.targets), d_trace))[0]
+        )
+
+    factor, whitener = factors(vector)
+    zeros = jnp.zeros_like(factor), jnp.zeros(len(factor)), jnp.zeros(())
+    sums = lax.fori_loop(0, blocks, add_sums, zeros)
+    value, (gradient, (d_gram, d_projection, d_trace)) = jax.value_and_grad(bound, (0, 1))(
+        vector, sums
+    )
+    quadratic, linear = whitener.T @ (d_gram + d_gram.T) @ whitener, d_projection @ whitener
+    return value, lax.fori_loop(0, blocks, add_gradient, gradient)
+
+
+def _bound(gram: Array, projection: Array, trace: Array, noise: Array, rows: Points) -> Array:
+    factor = cholesky(gram / noise + identity_like(gram))
+    fitted = solve_triangular(factor, projection / noise, lower=True)
+    misfit = rows.targets @ rows.targets / noise - fitted @ fitted
+    volume = rows.mask.sum() * jnp.log(2 * jnp.pi * noise) + 2 * jnp.log(jnp.diagonal(factor)).sum()
+    unexplained = jnp.maximum(trace - jnp.trace(gram), 0)
+    return -0.5 * (misfit + volume + _PENALTY_WEIGHT * unexplained / noise)

@@ -1,0 +1,127 @@
+"""The optimiser steps of `Adaptive`: new hyperparameters from a window of rows."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from . import _likelihood, _trainable
+from ._control import select, when
+from ._parameters import same_values
+from ._state import Points
+from ._training import descend
+from ._window import Window
+
+FIRST_TUNING = 64
+BATCH_ROWS = 256
+_MOST_STEPS = 10
+_SPARSE_BATCH_ROWS = 768
+_MOST_SPARSE_STEPS = 5
+_ROWS_PER_STEP = 6
+_PRIOR_DEVIATION = 2.0  # of each log hyperparameter of the kernel
+_STRETCHES = (1 / 30, 1 / 10, 1 / 3, 1, 3, 10, 30)
+_NOISE_SHARES = (0.02, 0.2)
+
+
+class Tuner(NamedTuple):
+    optimizer_state: Any
+    centre: Any  # of the prior on the kernel
+    last: Array  # the window's count at the last tuning
+
+
+def propose(
+    trained: Any,
+    held: Any,
+    optimizer: optax.GradientTransformation,
+    tuner: Tuner,
+    window: Window,
+    basis: Points | None,
+    *,
+    recent: bool,
+    restart: bool,
+) -> tuple[Any, Tuner]:
+    """The method after a few steps, in proportion to the rows since the last tuning.
+
+    The steps climb the exact marginal likelihood at first. Given a `basis`, they later climb the
+    sparse one, which allows for what that dictionary cannot express.
+    """
+    floor = _trainable.default_noise_floor(window.points.targets, window.points.mask)
+    batch = functools.partial(window.batch, recent=recent)
+    centre = tuner.centre
+    if restart:
+        doubled = lax.clz(window.count) < lax.clz(tuner.last)
+        early = doubled & (tuner.last < BATCH_ROWS) & (window.count >= FIRST_TUNING)
+        trained, centre = when(
+            early,
+            lambda now: _restart(*now, held, batch(BATCH_ROWS, tuner.last)),
+            (trained, centre),
+        )
+
+    def climb(likelihood: Callable[[Any, Points], Array], size: int, steps: Any, carry: Any) -> Any:
+        def step(index: Array, carry: tuple) -> tuple:
+            (free, state), rows = carry, batch(size, index)
+
+            def loss(free: Any) -> Array:
+                method = eqx.combine(_trainable.floor_added(free, floor), held)
+                squares = optax.tree.norm(optax.tree.sub(free.kernel, centre), squared=True)
+                penalty = squares / (2 * _PRIOR_DEVIATION**2)
+                return (penalty - likelihood(method, rows)) / rows.mask.sum(dtype=floor.dtype)
+
+            _, updates, state = descend(optimizer, loss, free, state, reuse=False)
+            return optax.apply_updates(free, updates), state
+
+        return lax.fori_loop(0, steps, step, carry)
+
+    def sparse(method: Any, rows: Points) -> Array:
+        return _likelihood.sparse(method, basis, rows)  # type: ignore[arg-type]
+
+    start = _trainable.floor_removed(trained, floor)
+    steps = jnp.clip((window.count - tuner.last) // _ROWS_PER_STEP, 1, _MOST_STEPS)
+    late = (window.count > max(2 * BATCH_ROWS, held.capacity)) & (basis is not None)
+    carry = start, tuner.optimizer_state
+    carry = climb(_likelihood.dense, BATCH_ROWS, jnp.where(late, 0, steps), carry)
+    if basis is not None:
+        steps = jnp.where(late, jnp.minimum(steps, _MOST_SPARSE_STEPS), 0)
+        carry = climb(sparse, _SPARSE_BATCH_ROWS, steps, carry)
+    free, optimizer_state = carry
+    trained = select(same_values(free, start), trained, _trainable.floor_added(free, floor))
+    return eqx.combine(trained, held), Tuner(optimizer_state, centre, window.count)
+
+
+def _restart(trained: Any, centre: Any, held: Any, rows: Points) -> tuple[Any, Any]:
+    """The best of the current values and some stretches of the starting ones.
+
+    From lengthscales that are far off, gradients lead to "all is noise".
+    """
+    log_scale = jnp.log(jnp.mean(rows.targets**2, where=rows.mask))
+
+    def variant(log_stretch: Array, log_noise_share: Array) -> Any:
+        kernel = _shift(centre, "lengthscale", log_stretch)
+        prior = eqx.combine(kernel, held.kernel)._diagonal(rows.inputs)
+        excess = jnp.log(jnp.mean(prior, where=rows.mask)) - log_scale
+        kernel = _shift(kernel, "variance", -excess)
+        noisy = jax.tree.map(lambda _: log_scale + log_noise_share, trained)
+        return eqx.tree_at(lambda method: method.kernel, noisy, kernel)
+
+    grid = jnp.meshgrid(jnp.array(_STRETCHES), jnp.array(_NOISE_SHARES))
+    variants = jax.vmap(variant)(
+        *(jnp.log(axis).reshape(-1).astype(log_scale.dtype) for axis in grid)
+    )
+    options = jax.tree.map(
+        lambda now, other: jnp.concatenate([now[None], other]), trained, variants
+    )
+    scores = lax.map(lambda option: _likelihood.dense(eqx.combine(option, held), rows), options)
+    best = jnp.argmax(jnp.where(jnp.isfinite(scores), scores, -jnp.inf))
+    chosen = jax.tree.map(lambda leaf: leaf[best], options)
+    return chosen, select(best == 0, centre, chosen.kernel)
+
+
+def _shift(kernel: Any, name: str, amount: Array) -> Any:
+    """Add `amount` to the log of every hyperparameter called `name`."""
+    wanted = jax.tree_util.GetAttrKey(f"log_{name}")
+    return jax.tree.map_with_path(lambda path, leaf: leaf + amount * (path[-1] == wanted), kernel)
