@@ -18,6 +18,7 @@ from ._state import State
 
 _CPU_BLOCK_ROWS = 1024
 _ACCELERATOR_BLOCK_ROWS = 32_768
+_COUNT_BASE = 4096
 
 
 def absorb(state: State, X: Any, y: Any) -> State:
@@ -27,14 +28,14 @@ def absorb(state: State, X: Any, y: Any) -> State:
     `init(model, dictionary=Z)`. Non-finite rows are skipped, and not counted in `num_seen`.
 
     If the rows of `X` are sharded over a device mesh, each device sums over its own, and the sums
-    are reduced once.
+    are reduced once. Every process must pass the same state. Outside `jit`, each gets back an
+    ordinary state of its own, so it can go on without the others.
     """
     _rows.check_state(state)
     inner = state.model._unwrap(state)
     _check_absorbing(inner)
     if (sharding := _row_sharding(X)) is not None:
-        X, y = _rows.as_sharded_rows(inner, X, y)
-        learnt = _absorb_sharded(inner, X, y, sharding.mesh, sharding.spec[0])
+        learnt = _absorb_sharded(inner, X, y, sharding)
     else:
         X = _rows.as_inputs(inner, X)
         y = _rows.as_targets(inner, y, len(X))
@@ -108,27 +109,48 @@ def _apply(state: State, moments: Array, count: Array) -> State:
 
 
 def _row_sharding(X: Any) -> NamedSharding | None:
-    """The sharding of `X`, if it is known to spread the rows over a mesh."""
-    if not isinstance(X, jax.Array):
+    """How the rows of `X` are spread over a mesh, if they are."""
+    if not isinstance(X, jax.Array) or X.ndim == 0:
         return None
     sharding = jax.typeof(X).sharding if is_traced(X) else X.sharding
-    spread = isinstance(sharding, NamedSharding) and len(sharding.spec) and sharding.spec[0]
-    return sharding if spread else None  # type: ignore[return-value]
+    if not isinstance(sharding, NamedSharding):
+        return None
+    mesh, axes = sharding.mesh, next(iter(sharding.spec), None)
+    if is_traced(X) and set(mesh.axis_types) == {AxisType.Auto} and mesh.size > 1:
+        axes = mesh.axis_names  # a trace hides the layout, and XLA's own plan gathers all the rows
+    return NamedSharding(mesh, PartitionSpec(axes)) if axes else None
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _absorb_sharded(state: State, X: Array, y: Array, mesh: Any, axes: Any) -> State:
+def _absorb_sharded(state: State, X: Any, y: Any, sharding: NamedSharding) -> State:
+    X = X[:, None] if X.ndim == 1 and state._num_features == 1 else X
+    X, y = _rows.as_sharded_rows(state, X, y)
+    if not _rows.is_eager(state, X, y):
+        return _absorb_on_mesh(state, X, y, sharding)
+    # Left on the mesh, the state would make every device repeat each later `update` and `predict`.
+    learnt = _absorb_on_mesh(jax.device_get(state), X, y, sharding)
+    return jax.device_put(jax.device_get(learnt))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _absorb_on_mesh(state: State, X: Array, y: Array, sharding: NamedSharding) -> State:
     def on_device(state: State, X: Array, y: Array) -> State:
-        moments, count = _sums(state, X.astype(state._dtype), y.reshape(-1).astype(state._dtype))
-        # The count rides with the moments, as two digits that a float holds exactly.
-        digits = jnp.stack(jnp.divmod(count, 4096)).astype(moments.dtype)
-        total = lax.psum(jnp.concatenate([moments.reshape(-1), digits]), axes)
-        high, low = total[-2:].astype(count.dtype)
-        return _apply(state, total[:-2].reshape(moments.shape), 4096 * high + low)
+        return _apply(state, *_reduce(*_sums(state, X, y), sharding.spec[0]))
 
-    rows, whole = PartitionSpec(axes), PartitionSpec()
-    if AxisType.Explicit in mesh.axis_types:
-        X, y = jax.sharding.reshard((X, y), NamedSharding(mesh, rows))
+    X, y = X.astype(state._dtype), y.reshape(-1).astype(state._dtype)
+    if jax.typeof(X).sharding.spec[0]:
+        X, y = jax.sharding.reshard((X, y), sharding)
+    elif excess := -len(y) % sharding.mesh.size:
+        X = jnp.pad(X, ((0, excess), (0, 0)))
+        y = jnp.pad(y, (0, excess), constant_values=jnp.nan)
+    mesh, rows, whole = sharding.mesh, sharding.spec, PartitionSpec()
     specs = (whole, rows, rows)
     mapped = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=whole, check_vma=False)
     return mapped(state, X, y)
+
+
+def _reduce(moments: Array, count: Array, axes: Any) -> tuple[Array, Array]:
+    """Sum over devices in one message: the count rides as two digits that a float holds exactly."""
+    digits = jnp.stack(jnp.divmod(count, _COUNT_BASE)).astype(moments.dtype)
+    total = lax.psum(jnp.concatenate([moments.reshape(-1), digits]), axes)
+    high, low = total[-2:].astype(count.dtype)
+    return total[:-2].reshape(moments.shape), _COUNT_BASE * high + low

@@ -10,7 +10,7 @@ from jax import Array
 
 from ._linalg import by_precision
 
-_NEVER_TRAINED = {"_epsilon", "novelty_tol", "half_life", "origin"}
+_OPTIONS = {"epsilon", "novelty_tol", "half_life"}
 
 
 def _name(path: tuple[Any, ...]) -> str:
@@ -23,8 +23,9 @@ def _without_logs(name: str) -> str:
 
 
 def _can_train(path: tuple[Any, ...], leaf: Any) -> bool:
-    last = jax.tree_util.keystr(path[-1:], simple=True)
-    return eqx.is_inexact_array(leaf) and last not in _NEVER_TRAINED
+    name = _name(path)
+    is_setting = name.removeprefix("_") in _OPTIONS or name.endswith(".origin")
+    return eqx.is_inexact_array(leaf) and not is_setting
 
 
 def fixed_names(method: Any, fixed: str | Iterable[str]) -> frozenset[str]:
@@ -35,7 +36,7 @@ def fixed_names(method: Any, fixed: str | Iterable[str]) -> frozenset[str]:
     chosen: set[str] = set()
     for pattern in [fixed] if isinstance(fixed, str) else fixed:
         matches = {name for name in names if f".{_without_logs(str(pattern))}." in f".{name}."}
-        if not matches and f"_{pattern}" not in _NEVER_TRAINED and pattern not in _NEVER_TRAINED:
+        if not matches and pattern not in {*_OPTIONS, "origin"}:
             raise ValueError(
                 f"fixed names {pattern!r}, but this model's hyperparameters are "
                 f"{', '.join(names)}. Give one of these, or a part of one such as 'lengthscale'."

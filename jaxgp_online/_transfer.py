@@ -45,7 +45,8 @@ def merge(states: Sequence[State]) -> State:
     """Join states that learnt disjoint rows under the same model, counting the prior once.
 
     The dictionaries are pooled and pruned to capacity. Rows are numbered as if the streams had
-    run end to end.
+    run end to end. The result is that of one stream if nothing was pruned, or if SOGP states share
+    their dictionary. Otherwise it is approximate, and the more so the more states there are.
     """
     if isinstance(states, State):
         raise TypeError("`merge` takes a list of states: `merge([state_a, state_b])`.")
@@ -56,9 +57,11 @@ def merge(states: Sequence[State]) -> State:
         _rows.check_state(state)
         _check_mergeable(level[0], state)
     first, level = level[0], [state.model._unwrap(state) for state in level]
-    while len(level) > 1:  # in pairs, so that the cost is linear in the number of states
-        pairs = [level[i : i + 2] for i in range(0, len(level), 2)]
-        level = [_merge_pair(pair) if len(pair) == 2 else pair[0] for pair in pairs]
+    # Each round of pruning loses a little, but a pool's cost grows with the cube of its size.
+    size = 4 if first.model.capacity <= 500 else 2
+    while len(level) > 1:
+        groups = [level[i : i + size] for i in range(0, len(level), size)]
+        level = [_merge_group(group) if len(group) > 1 else group[0] for group in groups]
     return first.model._rewrap(first, level[0])
 
 
@@ -70,12 +73,17 @@ def _rebase(state: State, model: Model) -> State:
 
 @jax.jit
 @precise
-def _merge_pair(pair: list[State]) -> State:
-    return pair[0].model._combine(pair)
+def _merge_group(group: list[State]) -> State:
+    return group[0].model._combine(group)
 
 
 def _check_mergeable(first: State, other: State) -> None:
     a, b = first.model._method, other.model._method
+    if type(a) is not type(b):
+        raise ValueError(
+            f"States must share their method, but got {type(a).__name__} and {type(b).__name__}. "
+            "Stream the `dictionary` of one into the other instead."
+        )
     if b.half_life is not None:
         raise ValueError(
             "States with a half_life cannot be merged: their rows have no common clock. "

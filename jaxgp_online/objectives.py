@@ -79,7 +79,8 @@ def _final_dictionary(start: State, X: Array, y: Array) -> Points:
     points = state._posterior.points
     counted = jnp.nonzero(info.status != int(Status.NON_FINITE), size=len(y))[0]
     source = counted[jnp.where(points.mask, points.rows, 0)]
-    return points._replace(columns=X[source].T, targets=y[source])
+    rows = Points.of_rows(X, y)
+    return points._replace(columns=rows.columns[:, source], targets=rows.targets[source])
 
 
 @jax.jit
@@ -96,7 +97,8 @@ def _prequential(start: State, X: Array, y: Array) -> Array:
 def _dictionary(start: State, X: Array, y: Array) -> Array:
     points = _final_dictionary(start, X, y)
     mean = _mean(_likelihood.dense(start.model._method, points), points.mask)
-    return jnp.where(points.mask.any(), mean, -jnp.inf)
+    failed = Points.of_rows(X, y).mask.any() & ~points.mask.any()
+    return jnp.where(failed, -jnp.inf, mean)
 
 
 @jax.jit

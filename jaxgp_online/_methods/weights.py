@@ -102,12 +102,45 @@ def site(posterior: WeightPosterior) -> tuple[Array, Array]:
     whitener, root = complete(posterior.whitener, mask), complete(posterior.root, mask)
     # With V = U W^-1 the site's precision is V^-1 (I - V V') V^-T. The middle factor lies
     # between 0 and I, so the subtraction costs no more than rounding.
-    remaining = jnp.linalg.solve(whitener.T, root.T).T
+    remaining = _relative_root(posterior)
     learnt = complete(identity_like(root) - remaining @ remaining.T, mask)
     factor = _cholesky_with_jitter(learnt, jnp.full_like(posterior.weights, jnp.finfo(root).eps))
     solved = jnp.linalg.solve(root.T, jnp.column_stack([whitener.T, posterior.weights]))
     design = restrict(factor.T @ solved[:, :-1], mask)
     return design, solve_triangular(factor, solved[:, -1], lower=True)
+
+
+def blind_spot(posterior: WeightPosterior, num_seen: Array, span: Array, factor: Array) -> Array:
+    """A design, with values of zero, for what a site overlooks in a pool of dictionaries.
+
+    A site sees f only at its own dictionary. So other points' basis functions can swing freely
+    among its rows, and a pool of sites overfits by letting them. This holds those swings down
+    about as firmly as the rows pinned the dictionary's own least-known directions. It is zero if
+    no row was projected, or if the pool holds no other point nearby.
+
+    Args:
+        posterior: one of the pooled posteriors.
+        num_seen: the number of rows that it learnt.
+        span: the map from the pool's whitened weights to its own.
+        factor: the pool's `prior_factor`.
+    """
+    points, dtype = posterior.points, factor.dtype
+    size = points.size.astype(dtype)
+    remaining = jnp.sum(restrict(_relative_root(posterior), points.mask) ** 2)
+    projected = 1 - (points.mask & (points.rows >= 0)).sum(dtype=dtype) / num_seen.astype(dtype)
+    # A dictionary with room to spare has expressed all of its rows.
+    overflowed = (points.size == len(points.mask) - 1) & (projected > 0)
+    precision = jnp.where(overflowed, projected * jnp.maximum(size / remaining - 1, 0), 0)
+    nearness = squared_norms(factor @ span.T, 1) / squared_norms(factor, 1)
+    nearby = solve_triangular(factor, nearness[:, None] * factor, lower=True).T
+    return jnp.sqrt(precision) * (nearby - span.T @ (span @ nearby))
+
+
+def _relative_root(posterior: WeightPosterior) -> Array:
+    """U W^-1: the root of the posterior covariance in coordinates where the prior's is I."""
+    mask = posterior.points.mask
+    whitener, root = complete(posterior.whitener, mask), complete(posterior.root, mask)
+    return jnp.linalg.solve(whitener.T, root.T).T
 
 
 def _cholesky_with_jitter(matrix: Array, jitter: Array) -> Array:
