@@ -185,10 +185,10 @@ class Adaptive(Model):
         return _trainable.split(self.model, _trainable.fixed_names(self.model, self.fixed))
 
     def _propose(self, posterior: _AdaptivePosterior) -> tuple[Any, Tuner]:
-        basis = posterior.points if self.model._projects else None
         options = {"recent": self._forgets, "restart": self._is_automatic}
-        _, window, tuner = posterior
-        return propose(*self._split(), self._optimizer, tuner, window, basis, **options)
+        inner, window, tuner = posterior
+        projected = inner if self.model._projects else None
+        return propose(*self._split(), self._optimizer, tuner, window, projected, **options)
 
     def _is_due(self, count: Array) -> Array:
         if self.every is not None:
@@ -216,11 +216,9 @@ def _tune(state: State) -> State:
     proposal, tuner = frozen.model._propose(frozen._posterior)
     method = jax.tree.map(_tracking, model.model, proposal)
     old = model._unwrap(state)
-    # While the window still holds every row, there is no need to approximate.
-    complete = (window.count == state.num_seen) & (window.count <= _WINDOW_ROWS)
     new = when(
         all_finite((proposal, tuner)) & ~same_values(frozen.model.model, proposal),
-        lambda old: method._retune(old, window.points, complete),
+        lambda old: method._retune(old, window.points, window.count),
         old,
     )
     sound = all_finite((proposal, tuner, new))

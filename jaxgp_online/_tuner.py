@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from . import _likelihood, _trainable
 from ._control import select, when
+from ._methods.base import log_density
 from ._parameters import same_values
 from ._state import Points
 from ._training import descend
@@ -40,15 +41,15 @@ def propose(
     optimizer: optax.GradientTransformation,
     tuner: Tuner,
     window: Window,
-    basis: Points | None,
+    posterior: Any,
     *,
     recent: bool,
     restart: bool,
 ) -> tuple[Any, Tuner]:
     """The method after a few steps, in proportion to the rows since the last tuning.
 
-    The steps climb the exact marginal likelihood at first. Given a `basis`, they later climb the
-    sparse one, which allows for what that dictionary cannot express.
+    The steps climb the exact marginal likelihood at first. Given an SOGP `posterior`, they
+    later climb its predictive density, which allows for what its dictionary cannot express.
     """
     floor = _trainable.default_noise_floor(window.points.targets, window.points.mask)
     batch = functools.partial(window.batch, recent=recent)
@@ -77,20 +78,35 @@ def propose(
 
         return lax.fori_loop(0, steps, step, carry)
 
-    def sparse(method: Any, rows: Points) -> Array:
-        return _likelihood.sparse(method, basis, rows)  # type: ignore[arg-type]
-
     start = _trainable.floor_removed(trained, floor)
     steps = jnp.clip((window.count - tuner.last) // _ROWS_PER_STEP, 1, _MOST_STEPS)
-    late = (window.count > max(2 * BATCH_ROWS, held.capacity)) & (basis is not None)
+    late = (window.count > max(2 * BATCH_ROWS, 2 * held.capacity)) & (posterior is not None)
     carry = start, tuner.optimizer_state
     carry = climb(_likelihood.dense, BATCH_ROWS, jnp.where(late, 0, steps), carry)
-    if basis is not None:
+    if posterior is not None:
         steps = jnp.where(late, jnp.minimum(steps, _MOST_SPARSE_STEPS), 0)
+        sparse = functools.partial(_predictive, eqx.combine(trained, held), posterior)
         carry = climb(sparse, _SPARSE_BATCH_ROWS, steps, carry)
     free, optimizer_state = carry
     trained = select(same_values(free, start), trained, _trainable.floor_added(free, floor))
     return eqx.combine(trained, held), Tuner(optimizer_state, centre, window.count)
+
+
+def _predictive(current: Any, posterior: Any, method: Any, rows: Points) -> Array:
+    """The leave-one-out log density of `rows` under `method`, with f held at the dictionary.
+
+    `posterior` has learnt all rows under `current`. So unlike a batch's own marginal likelihood,
+    this does not favour the smoother functions that suit a few rows.
+    """
+    points, now = posterior.points, rows.rows[0]
+    values = current._forecast(posterior, points.inputs, now).mean
+    uncertain = current._forecast(posterior, rows.inputs, now).uncertain
+    kept = jnp.maximum(1 - (uncertain**2).sum(axis=1) / current.noise_variance, 0.1)
+    whitener = method._prior(points).whitener
+    features = method._cross(points, rows.inputs) @ whitener.T
+    unexplained = jnp.maximum(method.kernel._diagonal(rows.inputs) - (features**2).sum(axis=1), 0)
+    residual = (rows.targets - features @ (whitener @ values)) / kept
+    return log_density(residual, unexplained + method.noise_variance / kept).sum(where=rows.mask)
 
 
 def _restart(trained: Any, centre: Any, held: Any, rows: Points) -> tuple[Any, Any]:

@@ -143,8 +143,8 @@ class Method(Model):
         kept = State(self, old.num_seen, old._posterior)
         return when(~same_values(before, after), lambda _: self._combine([old]), kept)
 
-    def _retune(self, state: State, rows: Points, complete: Array) -> State:
-        """`_rebase`, where `rows` are all that `state` has seen if `complete`."""
+    def _retune(self, state: State, sample: Points, count: Array) -> State:
+        """`_rebase`, given a uniform `sample` of the last `count` rows that `state` has seen."""
         return self._combine([state])
 
     def _step(self, state: State, x: Array, y: Array) -> tuple[State, Info]:

@@ -25,6 +25,7 @@ from .._state import Info, Points, State, Status
 from ..kernels import Kernel
 from . import weights as law
 from .base import Forecast, Method, block_info, code, pooled_points
+from .reprojection import reproject
 from .weights import WeightPosterior
 
 _CAUTION = 3.0  # anything from 3 to 10 does about as well
@@ -274,17 +275,24 @@ class SOGP(Method):
     def _projects(self) -> bool:
         return self.cheap_updates and self.half_life is None
 
-    def _retune(self, state: State, rows: Points, complete: Array) -> State:
+    def _retune(self, state: State, sample: Points, count: Array) -> State:
         if not self._projects:
-            return super()._retune(state, rows, complete)
+            return super()._retune(state, sample, count)
 
         def relearn(posterior: WeightPosterior) -> WeightPosterior:
             start = self._prior(posterior.points)
-            return self._absorb(start, self._moments(start, rows.inputs, rows.targets, rows.mask))
+            moments = self._moments(start, sample.inputs, sample.targets, sample.mask)
+            return self._absorb(start, moments)
 
+        def carry_over(old: WeightPosterior) -> WeightPosterior:
+            new = self._pool([state])
+            crosses = (model._cross(old.points, sample.inputs) for model in (state.model, self))
+            weight = count.astype(old.weights.dtype) / sample.size / self.noise_variance
+            return reproject(old, new, *crosses, self._own_gram(old.points), sample, weight)
+
+        complete = sample.size == state.num_seen  # then there is no need to approximate
         posterior = when(complete, relearn, state._posterior)
-        posterior = when(~complete, lambda _: self._pool([state]), posterior)
-        return State(self, state.num_seen, posterior)
+        return State(self, state.num_seen, when(~complete, carry_over, posterior))
 
     def _draw_weights(self, posterior: WeightPosterior, prior_draw: Array, key: Array) -> Array:
         weight_noise, nugget_noise = jax.random.normal(key, (2, self._slots), prior_draw.dtype)
