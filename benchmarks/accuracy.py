@@ -1,0 +1,67 @@
+"""The regressor with default settings, on raw rows in one pass, beside river and scikit-learn."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import common
+import jax
+import numpy as np
+import rivals
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+import jaxgp_online as gp
+
+DATA_SETS = ["kin40k", "elevators", "powerplant", "protein", "naval"]
+SKLEARN_ROWS = 500
+
+
+def ours(name: str, data: common.Split) -> Iterator[list[Any]]:
+    jax.clear_caches()  # so that the time includes compilation
+    start = time.perf_counter()
+    mean, std = gp.OnlineGPRegressor().fit(data.X, data.y).predict(data.X_test, return_std=True)
+    elapsed, covered = time.perf_counter() - start, common.coverage(mean, std**2, data.y_test)
+    yield [name, common.smse(mean, data.y_test), f"{covered:.1%}", round(elapsed)]
+
+
+def others(name: str, data: common.Split) -> Iterator[list[Any]]:
+    errors = [common.smse(rivals.held_out(rival, *data[:3]), data.y_test) for rival in rivals.RIVER]
+    data = data.standardised()
+    width = data.X.shape[1]
+    kernel = kernels.ConstantKernel() * kernels.RBF(
+        np.full(width, width**0.5)
+    ) + kernels.WhiteKernel(0.1)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        exact = GaussianProcessRegressor(kernel).fit(data.X[:SKLEARN_ROWS], data.y[:SKLEARN_ROWS])
+    yield [name, *errors, common.smse(exact.predict(data.X_test), data.y_test)]
+
+
+def sorted_streams(name: str, data: common.Split) -> Iterator[list[Any]]:
+    for column in range(data.X.shape[1]):
+        order = np.argsort(data.X[:, column], kind="stable")
+        regressor = gp.OnlineGPRegressor().fit(data.X[order], data.y[order])
+        yield [name, column + 1, common.smse(regressor.predict(data.X_test), data.y_test)]
+
+
+PARTS = {
+    "ours": (ours, ["data", "SMSE", "95% coverage", "seconds"], DATA_SETS),
+    "others": (others, ["data", *rivals.RIVER, f"scikit-learn GP, {SKLEARN_ROWS} rows"], DATA_SETS),
+    "sorted": (sorted_streams, ["data", "sorted by input", "SMSE"], DATA_SETS[:3]),
+}
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["ours", "others"])
+    parser.add_argument("--names", nargs="+", help="the data sets")
+    options = parser.parse_args()
+    common.configure(options)
+    for measure, header, names in map(PARTS.__getitem__, options.parts):
+        sets = ((name, common.load(options.data, name)) for name in options.names or names)
+        common.print_table(header, (row for name, data in sets for row in measure(name, data)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""river's strongest regressors, each with its default settings."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from river import forest, linear_model, neighbors, preprocessing, tree
+
+RIVER: dict[str, Callable[[], Any]] = {
+    "linear": lambda: linear_model.BayesianLinearRegression(),
+    "k nearest": lambda: neighbors.KNNRegressor(engine=neighbors.LazySearch(1000)),
+    "Hoeffding tree": lambda: tree.HoeffdingAdaptiveTreeRegressor(seed=0),
+    "adaptive forest": lambda: forest.ARFRegressor(seed=0),
+    "Mondrian forest": lambda: forest.AMFRegressor(seed=0),
+}
+
+
+def scaled(name: str) -> Any:
+    """That regressor, with inputs and target standardised as they arrive."""
+    return preprocessing.StandardScaler() | preprocessing.TargetStandardScaler(RIVER[name]())
+
+
+def as_dicts(X: np.ndarray) -> Iterator[dict[int, float]]:
+    return (dict(enumerate(row)) for row in X.tolist())
+
+
+def held_out(name: str, X: np.ndarray, y: np.ndarray, X_test: np.ndarray) -> np.ndarray:
+    model = scaled(name)
+    for x, target in zip(as_dicts(X), y.tolist(), strict=True):
+        model.learn_one(x, target)
+    return np.array([model.predict_one(x) for x in as_dicts(X_test)])
+
+
+def prequential(name: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each row's prediction, made before it is learnt."""
+    model, predictions = scaled(name), []
+    for x, target in zip(as_dicts(X), y.tolist(), strict=True):
+        predictions.append(model.predict_one(x) if predictions else 0.0)
+        model.learn_one(x, target)
+    return np.array(predictions)

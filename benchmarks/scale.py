@@ -1,0 +1,93 @@
+"""Many streams at once, and very long streams: time per row and peak memory."""
+
+import functools
+import multiprocessing
+import resource
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import common
+import jax
+import numpy as np
+
+import jaxgp_online as gp
+
+STREAMS = 1000
+BATCH_ROWS = 12_000
+
+
+def simulate(rng: np.random.Generator, *shape: int) -> tuple[np.ndarray, np.ndarray]:
+    X = rng.uniform(-3, 3, (*shape, 2))
+    return X, np.sin(2 * X[..., 0]) * np.cos(2 * X[..., 1]) + 0.1 * rng.normal(size=shape)
+
+
+def model(method: Any, capacity: int) -> Any:
+    return method(gp.kernels.RBF([0.7, 0.7]), 0.01, capacity=capacity)
+
+
+def fleet(rows: int) -> Iterator[list[Any]]:
+    """The same streams under `vmap`, and one after another in separate calls."""
+    X, y = jax.device_put(simulate(np.random.default_rng(0), STREAMS, rows))
+    some = list(zip(X[:200], y[:200], strict=True))
+    for method in (gp.SOGP, gp.POG):
+        state = gp.init(model(method, 32), 2)
+        states = jax.tree.map(lambda leaf: jax.numpy.stack([leaf] * STREAMS), state)
+
+        def alone(update: Any, state: Any = state) -> None:
+            for stream in some:
+                jax.block_until_ready(update(state, *stream))
+
+        calls = {
+            "vmap": functools.partial(jax.jit(jax.vmap(gp.update)), states, X, y),
+            "alone": functools.partial(alone, gp.update),
+            "alone in jit": functools.partial(alone, jax.jit(gp.update)),
+        }
+        common.race(calls, 1)
+        times = common.race(calls, 3)
+        together = times.pop("vmap") / (STREAMS * rows)
+        apart = min(times.values()) / (len(some) * rows)
+        yield [method.__name__, rows, 1e6 * together, 1e6 * apart, f"{together / apart:.2f}"]
+
+
+def long_stream(options: Any, name: str, marks: tuple[int, int]) -> list[Any]:
+    """Time per row and peak memory so far, at two points of one stream. Run in a new process."""
+    common.configure(options, announce=False)
+    method = model(gp.POG if name == "POG" else gp.SOGP, 200 if name == "Adaptive" else 100)
+    state, rng = (
+        gp.init(gp.Adaptive(method) if name == "Adaptive" else method, 2),
+        np.random.default_rng(0),
+    )
+    gp.update(state, *simulate(rng, 1))
+    rows, elapsed, figures = 0, 0.0, []
+    for mark in marks:
+        while rows < mark:
+            batch, result = simulate(rng, min(BATCH_ROWS, mark - rows)), []
+            elapsed += common.seconds(lambda: result.extend(gp.update(state, *batch)))  # noqa: B023
+            state, rows = result[0], rows + len(batch[1])
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        figures += [
+            f"{rows:,}",
+            1e6 * elapsed / rows,
+            round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
+        ]
+    return [name, *figures]
+
+
+def main() -> None:
+    parser = common.parser(__doc__, devices=True)
+    parser.add_argument("--only", choices=["fleet", "long"])
+    options = parser.parse_args()
+    common.configure(options)
+    if options.only != "long":
+        header = ["method", "rows per stream", "µs per row, 1,000 vmapped", "one alone", "ratio"]
+        common.print_table(header, fleet(500))
+    if options.only != "fleet":
+        cases = [("SOGP", (10**6, 10**7)), ("POG", (10**6, 10**7)), ("Adaptive", (36_000, 360_000))]
+        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+            rows = (pool.apply(long_stream, (options, *case)) for case in cases)
+            common.print_table(["method", *["rows", "µs per row", "peak MB"] * 2], rows)
+
+
+if __name__ == "__main__":
+    main()
