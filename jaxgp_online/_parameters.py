@@ -29,7 +29,7 @@ def as_numbers(name: str, value: Values, *, per_input: bool = False) -> Leaf:
         array = jnp.asarray(value) * 1.0
     else:
         try:
-            array = np.array(value, dtype=np.float64)
+            array = np.asarray(value).astype(np.float64, casting="same_kind")
         except (TypeError, ValueError):
             raise TypeError(f"{name} must be {wanted}, but got {value!r}.") from None
     if array.ndim > per_input or array.size == 0:
@@ -87,8 +87,11 @@ def cast_floats(tree: Tree, dtype: DTypeLike) -> Tree:
 
 def same_form(first: Any, second: Any) -> bool:
     """Whether two trees have the same classes, options and shapes."""
-    (a, a_tree), (b, b_tree) = jax.tree.flatten(first), jax.tree.flatten(second)
-    return bool(a_tree == b_tree) and list(map(jnp.shape, a)) == list(map(jnp.shape, b))
+
+    def form(tree: Any) -> tuple:
+        return jax.tree.structure(tree), [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
+
+    return form(first) == form(second)
 
 
 def same_values(first: Any, second: Any) -> jax.Array:
@@ -101,7 +104,17 @@ class Parameterised(eqx.Module):
 
     def _arguments(self) -> dict[str, Any]:
         names = inspect.signature(type(self).__init__).parameters
-        return {name: getattr(self, name) for name in list(names)[1:]}
+        return {name: self._argument(name) for name in list(names)[1:]}
+
+    def _argument(self, name: str) -> Any:
+        if hasattr(self, name):
+            return getattr(self, name)
+        if hasattr(self, f"log_{name}"):
+            return exp_of(getattr(self, f"log_{name}"))
+        raise TypeError(
+            f"`replace` cannot read back the argument {name!r} of {type(self).__name__}. Keep it "
+            f"in a field `{name}` or `log_{name}`, or build a new {type(self).__name__}."
+        )
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some constructor arguments changed, given in natural units."""

@@ -53,10 +53,15 @@ def sample(state: State, key: Array) -> Callable[[Any], Array]:
         best = candidates[jnp.argmax(f(candidates))]
     """
     _rows.check_state(state)
-    if not hasattr(key, "dtype"):
+    if not _is_key(key):
         raise TypeError(f"key must be a JAX key such as `jax.random.key(0)`, but got {key!r}.")
     state = state.model._unwrap(state)
     return jax.tree_util.Partial(_call_draw, state, *_draw(state, key))
+
+
+def _is_key(key: Any) -> bool:
+    dtype = getattr(key, "dtype", np.dtype(object))
+    return jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and key.ndim > 0)
 
 
 def _padded(X: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The kernel interface, and sums and products of kernels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,19 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._linalg import precise
 from .._parameters import Leaf, Parameterised, Values, exp_of, whole_number
 
 Dims = int | Sequence[int] | None
 
 
-def _as_dims(dims: Dims) -> tuple[int, ...] | None:
+def _as_dims(dims: Any) -> tuple[int, ...] | None:
     if dims is None:
         return None
-    listed = list(dims) if isinstance(dims, Iterable) else [dims]
+    listed = list(dims) if np.iterable(dims) else [dims]
     columns = tuple(whole_number("Each of active_dims", dim, least=0) for dim in listed)
     if not columns or len(set(columns)) < len(columns):
         raise ValueError(f"active_dims must list distinct columns, at least one; got {dims!r}.")
     return columns
+
+
+def _depth(cls: type, method: str) -> int:
+    """How far up the class's ancestry `method` is defined."""
+    return next(depth for depth, base in enumerate(cls.__mro__) if method in vars(base))
 
 
 class Kernel(Parameterised):
@@ -42,9 +48,10 @@ class Kernel(Parameterised):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # A new formula must not inherit the shortcuts that were written for the old one.
-        if {"formula", "__call__"} & vars(cls).keys():
-            for shortcut in {"_gram", "_feature"} - vars(cls).keys():
-                setattr(cls, shortcut, getattr(Kernel, shortcut))
+        newest = min(_depth(cls, "formula"), _depth(cls, "__call__"))
+        for shortcut in ("_gram", "_feature", "random_feature"):
+            if _depth(cls, shortcut) > newest:
+                setattr(cls, shortcut, vars(Kernel)[shortcut])
 
     def formula(self, x1: Array, x2: Array) -> Array:
         """The covariance of two points, each a vector of the active inputs."""
@@ -69,6 +76,7 @@ class Kernel(Parameterised):
             )
         return self.formula(self._active(a), self._active(b))
 
+    @precise
     def gram(self, X1: Any, X2: Any) -> Array:
         """The matrix of covariances between the rows of `X1` and those of `X2`."""
         A, B = jnp.asarray(X1) * 1.0, jnp.asarray(X2) * 1.0
@@ -83,6 +91,12 @@ class Kernel(Parameterised):
 
     def __mul__(self, other: "Kernel") -> "Product":
         return Product(self, other)
+
+    def __radd__(self, other: "Kernel") -> "Sum":
+        return Sum(other, self)
+
+    def __rmul__(self, other: "Kernel") -> "Product":
+        return Product(other, self)
 
     def _gram(self, A: Array, B: Array) -> Array:
         return jax.vmap(lambda a: jax.vmap(lambda b: self(a, b))(B))(A)

@@ -11,7 +11,7 @@ _MOST_UNROLLED = 32
 
 def squared_distances(A: Array, B: Array, rates: Array) -> Array:
     """sum_d (rates_d (A_id - B_jd))^2, subtracting first so that timestamps keep their digits."""
-    many_rows_and_inputs = len(A) > 1 and len(rates) > 2
+    many_rows_and_inputs = min(len(A), len(B)) > 1 and len(rates) > 2
     if many_rows_and_inputs and A.dtype == B.dtype == rates.dtype == jnp.float64:
         return _with_matrix_derivative(A, B, rates)
     return _directly(A, B, rates)
@@ -35,11 +35,12 @@ def _matrix_derivative(
 ) -> tuple[Array, Array]:
     """Expand the square, so that a gradient costs matrix products and not a pass per input.
 
-    Centring bounds the cancellation, which float64 can then afford.
+    Centring bounds the cancellation, which float64 can then afford. The centre comes from B, the
+    dictionary, since a row of A may be missing or a stand-in.
     """
 
     def scaled(A: Array, B: Array, rates: Array) -> tuple[Array, Array]:
-        centre = jax.lax.stop_gradient(A[:1])
+        centre = jax.lax.stop_gradient(B[:1])
         return (A - centre) * rates[None, :], (B - centre) * rates[None, :]
 
     (a, b), (da, db) = jax.jvp(scaled, primals, tangents)
