@@ -63,7 +63,9 @@ def brute_force_pog(model, X, y):
             if epsilon == 0 and not forced:
                 break
             whole = law(kept, kept, row)
-            distances = [hellinger(whole, law([i for i in kept if i != j], kept, row)) for j in kept]
+            distances = [
+                hellinger(whole, law([i for i in kept if i != j], kept, row)) for j in kept
+            ]
             spent = min(distances) + (spent if model.budget == "total" else 0)
             if spent > epsilon and not forced:
                 break
@@ -170,9 +172,11 @@ MODELS = {
 }
 _PRODUCT = gp.kernels.Matern52([1.0, 2.0]) * gp.kernels.Periodic(2.0, period=4.0, active_dims=0)
 _MIXED = _PRODUCT + gp.kernels.Linear(0.05)
-MIXED_MODELS = {
-    "sogp-mixed": gp.SOGP(_MIXED, 0.1, capacity=10),
-    "pog-mixed": gp.POG(_MIXED, 0.1, capacity=10),
+# For tests that only read a posterior. Without a half-life, POG's is read as ExactGP's is.
+POSTERIORS = {
+    "sogp": gp.SOGP(_MIXED, 0.1, capacity=10, half_life=100),
+    "pog": gp.POG(_MIXED, 0.1, capacity=10, half_life=100),
+    "exact": MODELS["exact"],
 }
 
 
