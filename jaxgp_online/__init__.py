@@ -11,6 +11,7 @@ from ._methods.pog import POG
 from ._methods.sogp import SOGP
 from ._prediction import predict, sample
 from ._state import Info, State, Status
+from ._storage.verbs import load, save
 from ._stream import init, step, update
 from ._training import fit
 from ._transfer import merge, rebase
@@ -28,11 +29,13 @@ __all__ = [
     "fit",
     "init",
     "kernels",
+    "load",
     "merge",
     "objectives",
     "predict",
     "rebase",
     "sample",
+    "save",
     "step",
     "update",
 ]

@@ -1,0 +1,132 @@
+"""Kernels, optimisers and schedules that are the user's code: a file holds only their values."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+
+from .._adaptive import Adaptive
+from .._training import check_optimizer
+from ..kernels import Kernel, Product, Sum
+from .schema import KERNELS
+
+_OPERATORS = {Sum: "+", Product: "*"}
+_NOUNS = {
+    "kernel": "a kernel",
+    "optimizer": "an optimiser",
+    "epsilon": "an epsilon schedule",
+    "learning_rate": "a learning-rate schedule",
+}
+
+
+def check_given(given: Mapping[str, Any]) -> None:
+    if "kernel" in given and not isinstance(given["kernel"], Kernel):
+        raise TypeError(f"kernel must be an instance of your kernel, but got {given['kernel']!r}.")
+    if "optimizer" in given:
+        check_optimizer(given["optimizer"])
+    for name in given.keys() & {"epsilon", "learning_rate"}:
+        if not callable(given[name]):
+            raise TypeError(
+                f"{name} must be the schedule that the state was made with, but got "
+                f"{given[name]!r}. A number is in the file already; `rebase` can change it."
+            )
+
+
+def check_needs(needs: list[str], kernels: list[str], given: Mapping[str, Any]) -> None:
+    """`kernels` are the outlines of the saved kernels, and of the user's parts of them."""
+    if missing := [name for name in needs if name not in given]:
+        held = [_NOUNS[name] + (f" ({kernels[0]})" if name == "kernel" else "") for name in missing]
+        raise ValueError(
+            f"This file was saved with {' and '.join(held)} of your own. Code is not stored, so "
+            f"give it again: `load(path, {', '.join(f'{name}=...' for name in missing)})`."
+        )
+    if unused := sorted(given.keys() - {*needs, "kernel"}):
+        raise ValueError(
+            f"This file was not saved with {_NOUNS[unused[0]]} of your own, so leave out "
+            f"`{unused[0]}=`. To change a loaded model, use `rebase`."
+        )
+    if "kernel" in given and outline(given["kernel"]) not in kernels:
+        raise ValueError(
+            f"The kernel {outline(given['kernel'])} does not fit this file, which was saved with "
+            f"{kernels[0] if kernels else 'the default'}. Give that one if it is your own, and "
+            "otherwise leave out `kernel=`."
+        )
+
+
+def outline(kernel: Any) -> str:
+    """A kernel's classes and how they combine, as in `(Cauchy + RBF)`."""
+    if type(kernel) in _OPERATORS:
+        return f"({outline(kernel.left)} {_OPERATORS[type(kernel)]} {outline(kernel.right)})"
+    return type(kernel).__name__
+
+
+def own_parts(kernel: Any) -> list[Kernel]:
+    """The user's kernels within sums and products, from left to right."""
+    if type(kernel) in _OPERATORS:
+        return own_parts(kernel.left) + own_parts(kernel.right)
+    return [] if any(type(kernel) is record.cls for record in KERNELS.values()) else [kernel]
+
+
+def named_leaves(tree: Any, *, with_gaps: bool = False) -> dict[str, Any]:
+    """The leaves by their paths, in JAX's order. `with_gaps` counts `None` as a leaf."""
+    leaves = jax.tree.leaves_with_path(tree, is_leaf=_is_gap if with_gaps else None)
+    return {jax.tree_util.keystr(path).removeprefix("."): leaf for path, leaf in leaves}
+
+
+def options(module: Any, prefix: str = "") -> dict[str, Any]:
+    """The class and the static fields that JSON can hold, of `module` and the modules in it."""
+    found = {f"{prefix}class": type(module).__name__}
+    for field in dataclasses.fields(module):
+        if field.metadata.get("static"):
+            with contextlib.suppress(TypeError, ValueError):
+                text = json.dumps(getattr(module, field.name), allow_nan=False)
+                found[prefix + field.name] = json.loads(text)
+    for path, part in jax.tree.leaves_with_path(
+        module, is_leaf=lambda part: isinstance(part, eqx.Module) and part is not module
+    ):
+        if isinstance(part, eqx.Module):
+            found |= options(part, f"{prefix}{jax.tree_util.keystr(path).removeprefix('.')}.")
+    return found
+
+
+def restored_kernel(given: Kernel, saved_options: Mapping, values: Mapping[str, Any]) -> Kernel:
+    """`given`, with the saved values."""
+    misfit = f"The kernel {type(given).__name__} does not fit this file"
+    for name, option in options(given).items():
+        if option != saved_options.get(name, option):
+            raise ValueError(
+                f"{misfit}: its {name} is {option!r}, but was saved as {saved_options[name]!r}. "
+                "Build it as it was built then."
+            )
+    names = list(named_leaves(given, with_gaps=True))
+    if set(names) != set(values):
+        raise ValueError(
+            f"{misfit}: it has the fields {names}, but was saved with {list(values)}. Use the "
+            "class as it was then."
+        )
+    return jax.tree.structure(given, is_leaf=_is_gap).unflatten(values[name] for name in names)
+
+
+def restored_optimizer_state(model: Adaptive, values: Mapping[str, Any]) -> Any:
+    """The state of `model`'s optimiser, with the saved values."""
+    batch = model.model.log_noise_variance.ndim
+    single = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[batch:], leaf.dtype), model)
+    blank = jax.eval_shape(lambda model: model._optimizer.init(model._split()[0]), single)
+    wanted = named_leaves(blank)
+    shapes = {(name, leaf.shape) for name, leaf in wanted.items()}
+    if differing := shapes ^ {(name, leaf.shape[batch:]) for name, leaf in values.items()}:
+        raise ValueError(
+            f"The optimiser does not fit this file: their states differ in {min(differing)[0]}. "
+            "Give the one that the state was made with; `rebase` can then change it."
+        )
+    return jax.tree.structure(blank).unflatten(
+        values[name].astype(leaf.dtype) for name, leaf in wanted.items()
+    )
+
+
+def _is_gap(node: Any) -> bool:
+    return node is None
