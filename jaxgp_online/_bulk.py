@@ -134,7 +134,8 @@ def _absorb_sharded(state: State, X: Any, y: Any, sharding: NamedSharding) -> St
 @functools.partial(jax.jit, static_argnums=3)
 def _absorb_on_mesh(state: State, X: Array, y: Array, sharding: NamedSharding) -> State:
     def on_device(state: State, X: Array, y: Array) -> State:
-        return _apply(state, *_reduce(*_sums(state, X, y), sharding.spec[0]))
+        moments, count = _sums(state, X, y)
+        return _apply(state, *_reduce(moments, count, sharding.spec[0]))
 
     X, y = X.astype(state._dtype), y.reshape(-1).astype(state._dtype)
     if jax.typeof(X).sharding.spec[0]:
