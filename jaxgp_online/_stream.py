@@ -77,6 +77,8 @@ def update(state: State, X: Any, y: Any) -> tuple[State, Info]:
         return state, Info(nothing, nothing, nothing, no_codes, no_codes)
     if not _rows.is_eager(state, X, y):
         return _run_traced(state, X, y)
+    if not jax.typeof(state.num_seen).sharding.mesh.empty:
+        state = jax.device_get(state)  # or every device of the mesh would repeat the work
     # Chunks of one shape, so that batches of every length share one compilation.
     logs = []
     for start in range(0, len(y), _CHUNK_ROWS):

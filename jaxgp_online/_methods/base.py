@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._control import when
+from .._linalg import precise
 from .._parameters import (
     Leaf,
     Values,
@@ -136,12 +138,9 @@ class Method(Model):
 
     def _rebase(self, state: State) -> State:
         old = state.model._unwrap(state)
-        before, after = old.model._law, self._law
-        if old.model.capacity != self.capacity or not same_form(before, after):
+        if old.model.capacity != self.capacity or not same_form(old.model._law, self._law):
             return self._combine([old])
-        # Refactoring costs rounding, which an ill-conditioned kernel matrix magnifies.
-        kept = State(self, old.num_seen, old._posterior)
-        return when(~same_values(before, after), lambda _: self._combine([old]), kept)
+        return _refactor_if_changed(self, old)
 
     def _retune(self, state: State, sample: Points, count: Array) -> State:
         """`_rebase`, given a uniform `sample` of the last `count` rows that `state` has seen."""
@@ -189,6 +188,20 @@ class Method(Model):
         """The correlation between the function now and itself some rows earlier."""
         half_life = lax.stop_gradient(self.half_life)
         return jnp.exp2(-jnp.abs(rows_apart).astype(half_life.dtype) / (2 * half_life))
+
+
+@jax.custom_jvp
+def _refactor_if_changed(model: Method, old: State) -> State:
+    """Refactoring costs rounding, which an ill-conditioned kernel matrix magnifies."""
+    kept = State(model, old.num_seen, old._posterior)
+    return when(~same_values(old.model._law, model._law), lambda _: model._combine([old]), kept)
+
+
+@_refactor_if_changed.defjvp
+@precise
+def _refactor_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
+    """The posterior depends on the hyperparameters even where they have not moved."""
+    return jax.jvp(lambda model, old: model._combine([old]), primals, tangents)
 
 
 def pooled_points(states: Sequence[State]) -> Points:

@@ -314,8 +314,12 @@ class SOGP(Method):
         for state, slots in zip(states, jnp.split(home, len(states)), strict=True):
             design, value = law.site(state._posterior)
             weight = jnp.sqrt(state.model.noise_variance / self.noise_variance)
-            designs.append(weight * design @ (state._posterior.whitener @ factor[slots]))
+            span = state._posterior.whitener @ factor[slots]
+            designs.append(weight * design @ span)
             values.append(weight * value)
+            if len(states) > 1:
+                designs.append(law.blind_spot(state._posterior, state.num_seen, span, factor))
+                values.append(jnp.zeros_like(points.targets))
         start = law.prior(points, factor)
         return law.observe(start, jnp.concatenate(designs), jnp.concatenate(values))
 
