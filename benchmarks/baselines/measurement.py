@@ -1,0 +1,80 @@
+"""Runs one contender in a process of its own, and records its time, memory and error."""
+
+import argparse
+import importlib
+import math
+import multiprocessing
+import re
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import common
+import jax
+
+from .contenders import Contender
+from .task import Step, Task
+
+_MARK_GROWTH = 1.4
+
+
+def measure(contender: Contender, task: Task, budget: float) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_measure_here, contender, task, budget).result()
+
+
+def _measure_here(contender: Contender, task: Task, budget: float) -> dict[str, Any]:
+    options = argparse.Namespace(device=task.device, precision=task.precision)
+    common.configure(options, announce=False)
+    jax.config.update("jax_default_matmul_precision", "highest")
+    run = getattr(importlib.import_module(f".{contender.module}", __package__), contender.function)
+    resting = _megabytes("VmRSS")
+    # A first step is thrown away, so that compilation is not charged to the rows.
+    first = common.seconds(lambda: next(run(task, *contender.arguments)).rows)
+    marks, step = _follow(run(task, *contender.arguments), task, budget)
+    return {
+        "name": contender.name,
+        "streams": contender.streams,
+        "start_up": max(first - marks[0]["seconds"], 0.0),
+        "peak_megabytes": _megabytes("VmHWM") - resting,
+        "state_bytes": step.state_bytes,
+        "marks": marks,
+    }
+
+
+def _follow(steps: Iterator[Step], task: Task, budget: float) -> tuple[list[dict[str, Any]], Step]:
+    """Rows, time and error at ever wider intervals, and at the end. Scoring is off the clock."""
+    marks: list[dict[str, Any]] = []
+    scoring, due = 0.0, 1.0
+    for count, (step, seconds) in enumerate(_timed(steps, budget), 1):
+        mark = {"rows": step.rows, "seconds": seconds, "smse": None}
+        if count >= due:
+            marks.append(mark)
+            due = count * _MARK_GROWTH
+            if scoring <= 0.5 + seconds / 5:  # some predict so slowly that scores must be rationed
+                start = time.perf_counter()
+                mark["smse"] = common.smse(step.test_mean(), task.data.y_test)
+                scoring += time.perf_counter() - start
+    if mark["smse"] is None:
+        mark["smse"] = common.smse(step.test_mean(), task.data.y_test)
+    return (marks if marks[-1] is mark else [*marks, mark]), step
+
+
+def _timed(steps: Iterator[Step], budget: float) -> Iterator[tuple[Step, float]]:
+    """Each step with the time spent so far, up to the step that crosses the budget."""
+    spent = 0.0
+    while spent < budget:
+        start = time.perf_counter()
+        if (step := next(steps, None)) is None:
+            return
+        spent += time.perf_counter() - start
+        yield step, spent
+
+
+def _megabytes(field: str) -> float:
+    """Linux alone tells this process's own peak: `ru_maxrss` starts from its parent's."""
+    status = Path("/proc/self/status")
+    found = re.search(rf"{field}:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(found[1]) * 1024 / 1e6 if found else math.nan
