@@ -20,6 +20,7 @@ from .settings import Settings, input_spread, target_variance, varies
 BLOCK_ROWS = 128
 _EARLY_BLOCK_ENDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 _RESCALED_ROWS = 256
+_YOUNG_ROWS = 1024
 _LEAST_FADING_GAP = 1024
 
 
@@ -120,9 +121,9 @@ def _is_lost(learner: Learner, settings: Settings, X: np.ndarray, residual: np.n
 
 
 def _is_due(learner: Learner, settings: Settings) -> bool:
-    """Retune when the stream has doubled, and sooner if it has changed."""
+    """Retune when the stream has doubled, and sooner if it is young or has changed."""
     gap = learner.count - learner.tuned_at
-    if learner.count <= 2 * BLOCK_ROWS or gap >= learner.tuned_at:
+    if gap >= learner.tuned_at / (3 if learner.count <= _YOUNG_ROWS else 1):
         return True
     if settings.half_life is not None:
         usual = max(_LEAST_FADING_GAP, 5 * settings.half_life)

@@ -19,9 +19,10 @@ _NOISE_FLOOR = 1e-6  # of the targets' variance
 _LEAST_TUNED_ROWS = 4
 _LEAST_SPARSE_ROWS = 1025
 _DICTIONARY_ROWS = 2048
-_EXACT_EVALUATIONS = 25
-_SPARSE_EVALUATIONS = 120
-_SPARSE_WORK = 1.2e6 * 200**2  # rows x evaluations x capacity^2, for a doubling of the stream
+_EXACT_EVALUATIONS = 20
+_RETRY_EVALUATIONS = 15
+_SPARSE_EVALUATIONS = 60
+_SPARSE_WORK = 7e5 * 200**2  # rows x evaluations x capacity^2, for a doubling of the stream
 _STRETCHES = (1 / 100, 1 / 30, 1 / 10, 1 / 3, 1, 3)
 _NOISE_SHARES = (0.01, 0.1)
 _HALF_LIVES_TUNED_ON = 4
@@ -112,14 +113,20 @@ def _retune_fading(settings: Settings, old: Fit, sample: Sample, count: int) -> 
 
 
 def _tune_exactly(settings: Settings, current: Any, sample: Sample) -> Any:
-    """The better of two searches: from the current values, and from the best point of a grid."""
+    """Search from the current values or from the best point of a grid, whichever is better."""
     space, some = _space(settings, sample), sample.at_most(search.MOST_EXACT_ROWS, settings.seed)
     score = search.exact_score(space, some)
     coarse = search.exact_score(space, some.take(slice(256)))
     fresh = max(_grid(space, some), key=lambda vector: search.value_at(coarse, vector))
     fresh = search.maximise(coarse, space, fresh, _EXACT_EVALUATIONS).vector
     start = max((space.vector(current), fresh), key=lambda vector: search.value_at(score, vector))
-    return space.model(search.maximise(score, space, start, _EXACT_EVALUATIONS).vector)
+    best = search.maximise(score, space, start, _EXACT_EVALUATIONS)
+    # A local optimum is most often too smooth, with detail taken for noise.
+    for lengthscales in space.each_named("lengthscale"):
+        rougher = best.vector - np.log(3) * lengthscales - np.log(1.5) * space.named("noise_variance")
+        found = search.maximise(score, space, np.maximum(rougher, space.lower), _RETRY_EVALUATIONS)
+        best = found if found.score > best.score else best
+    return space.model(best.vector)
 
 
 def _grid(space: search.Space, sample: Sample) -> list[np.ndarray]:

@@ -60,6 +60,12 @@ class Space(NamedTuple):
     def named(self, name: str) -> np.ndarray:
         return _names(self.trained) == name
 
+    def each_named(self, name: str) -> list[np.ndarray]:
+        """`named`, apart for each part of the kernel."""
+        sizes = [np.size(leaf) for leaf in jax.tree.leaves(self.trained)]
+        owner = np.repeat(np.arange(len(sizes)), sizes)
+        return [owner == leaf for leaf in np.unique(owner[self.named(name)])]
+
     def vector(self, model: Any) -> np.ndarray:
         return np.clip(_flat(_trainable.split(model)[0]), self.lower, self.upper)
 

@@ -13,8 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from .._linalg import cholesky, identity_like
-from .._methods.weights import prior, prior_factor
+from .._linalg import cholesky, identity_like, nugget, restrict
 from .._state import Points
 
 BLOCK_ROWS = 512
@@ -44,10 +43,10 @@ def value_and_gradient(
         trace = method.kernel._diagonal(some.inputs).sum(where=some.mask)
         return jnp.where(basis.mask[:, None] & some.mask[None, :], cross, 0), trace
 
-    def factors(vector: Array) -> tuple[Array, Array]:
+    def own_gram(vector: Array) -> Array:
         method, basis = build(vector)
-        factor = prior_factor(method._own_gram(basis), basis.mask)
-        return factor, prior(basis, factor).whitener
+        gram = restrict(method._own_gram(basis), basis.mask)
+        return gram + nugget(gram.dtype) * jnp.diag(jnp.diagonal(gram))
 
     def add_sums(index: Array, sums: tuple) -> tuple:
         cross, trace = kernel_values(vector, some := block(index))
@@ -55,10 +54,11 @@ def value_and_gradient(
         return jax.tree.map(jnp.add, sums, (features @ features.T, features @ some.targets, trace))
 
     def bound(vector: Array, sums: tuple) -> Array:
-        # The identity, but with the whitener's derivative.
-        change = factors(vector)[1] @ factor
-        change += identity_like(change) - lax.stop_gradient(change)
-        gram, projection = change @ sums[0] @ change.T, change @ sums[1]
+        # Zero, but with the derivative of a whitener. The bound does not care which one.
+        change = own_gram(vector) - lax.stop_gradient(own_gram(vector))
+        change = -0.5 * whitener @ change @ whitener.T
+        half = change @ lax.stop_gradient(sums[0])
+        gram, projection = sums[0] + half + half.T, sums[1] + change @ sums[1]
         return _bound(gram, projection, sums[2], build(vector)[0].noise_variance, rows)
 
     def add_gradient(index: Array, gradient: Array) -> Array:
@@ -68,8 +68,9 @@ def value_and_gradient(
             gradient + pull_back((quadratic @ cross + jnp.outer(linear, some.targets), d_trace))[0]
         )
 
-    factor, whitener = factors(vector)
-    zeros = jnp.zeros_like(factor), jnp.zeros(len(factor)), jnp.zeros(())
+    method, basis = build(vector)
+    whitener = method._prior(basis).whitener
+    zeros = jnp.zeros_like(whitener), jnp.zeros(len(whitener)), jnp.zeros(())
     sums = lax.fori_loop(0, blocks, add_sums, zeros)
     value, (gradient, (d_gram, d_projection, d_trace)) = jax.value_and_grad(bound, (0, 1))(
         vector, sums
