@@ -1,0 +1,85 @@
+"""The comparison as a table for people, or as JSON for programs."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxgp_online._command.comparison import Run
+from jaxgp_online._command.problem import Problem
+from jaxgp_online._command.tuning import Plan
+
+_HEADINGS = ("method", "tuned", "order", "SMSE", "MAE", "NLPD", "95% coverage", "us/row")
+
+
+def as_text(problem: Problem, capacity: int, plan: Plan, runs: list[Run]) -> str:
+    rows = [_HEADINGS, *map(_cells, runs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+    inputs, kind = problem.X.shape[1], "" if problem.noisy_test else "noise-free "
+    return "\n".join(
+        [
+            f"{problem.name}: {problem.target_name} from {inputs} input{'s' * (inputs > 1)}; "
+            f"{len(problem.y):,} rows streamed, {len(problem.y_test):,} {kind}held out",
+            f"capacity {capacity}; tuned on the {plan.objective} objective "
+            f"({plan.steps} steps on {plan.rows:,} rows)",
+            "",
+            *table,
+            "",
+            "SMSE: squared error over the test variance. MAE: absolute error, in target units.",
+            "NLPD: negative log predictive density. For all three, lower is better.",
+        ]
+    )
+
+
+def as_json(problem: Problem, capacity: int, plan: Plan, runs: list[Run]) -> str:
+    document = {
+        "data": problem.name,
+        "inputs": problem.input_names,
+        "target": problem.target_name,
+        "stream_rows": len(problem.y),
+        "test_rows": len(problem.y_test),
+        "capacity": capacity,
+        "tuning": plan._asdict(),
+        "notes": problem.notes,
+        "results": [_record(problem, run) for run in runs],
+    }
+    return json.dumps(document, indent=2, allow_nan=False)
+
+
+def _cells(run: Run) -> tuple[str, ...]:
+    smse, mae, nlpd, coverage = run.scores
+    return (
+        run.method,
+        "yes" if run.tuned else "no",
+        str(int(run.state.size)),
+        f"{smse:#.3g}" if math.isfinite(smse) else "n/a",
+        f"{mae:#.4g}",
+        f"{nlpd:.3f}" if abs(nlpd) < 1e4 else f"{nlpd:.3g}",
+        f"{coverage:.0%}",
+        f"{run.seconds_per_row * 1e6:.1f}",
+    )
+
+
+def _record(problem: Problem, run: Run) -> dict[str, Any]:
+    model, unit = run.state.model, problem.target_scale.spread
+    lengthscale = np.asarray(model.kernel.lengthscale) * problem.input_scale.spread
+    return {
+        "method": run.method,
+        "tuned": run.tuned,
+        "order": int(run.state.size),
+        **{name: _number(value) for name, value in run.scores._asdict().items()},
+        "seconds_per_row": run.seconds_per_row,
+        "lengthscale": list(map(_number, lengthscale)),
+        "alpha": float(model.kernel.alpha),
+        "variance": _number(model.kernel.variance * unit * unit),
+        "noise_variance": _number(model.noise_variance * unit * unit),
+    }
+
+
+def _number(value: Any) -> float | None:
+    """JSON has no NaN or infinity."""
+    return float(value) if math.isfinite(value) else None
