@@ -1,6 +1,6 @@
 """The regressor's public face: scikit-learn's calls and river's."""
 
-import copy
+import contextlib
 import math
 import warnings
 from collections.abc import Callable
@@ -28,7 +28,7 @@ _LOST = (
 
 
 class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """Gaussian-process regression on raw rows, in one pass and fixed memory, with no tuning by hand.
+    """Gaussian-process regression on raw rows, in one pass and fixed memory, that tunes itself.
 
     It learns its hyperparameters from a bounded sample of the rows, each time the stream doubles
     and sooner if it changes, and calibrates its intervals on its own recent errors. The result does
@@ -80,7 +80,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Forget everything, then learn these rows in order. A NaN target is skipped."""
-        draft = copy.copy(self)
+        draft = self._draft()
         X = features.read_inputs(draft, X, reset=True)
         y = features.read_targets(y, len(X))
         if (empty := np.flatnonzero(np.isnan(y).all(axis=0))).size:
@@ -89,12 +89,12 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn more rows. After an error or an interrupt, the model is as it was before."""
-        draft, fitted = copy.copy(self), self.__sklearn_is_fitted__()
+        draft, fitted = self._draft(), self.__sklearn_is_fitted__()
         X = features.read_inputs(draft, X, reset=not fitted)
         y = features.read_targets(y, len(X))
-        return self._adopt(
-            (draft if fitted else draft._started(X.shape[1], y.shape[1]))._learnt(X, y)
-        )
+        if not fitted:
+            draft._started(X.shape[1], y.shape[1])
+        return self._adopt(draft._learnt(X, y))
 
     def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
@@ -123,7 +123,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 self._outputs: tuple[Output, ...] = (queued,)
                 return None
         X, y = np.array([values], np.float64), features.read_targets([y], 1)
-        self._adopt(copy.copy(self)._learnt(X, y, quiet=True))
+        self._adopt(self._draft()._learnt(X, y, quiet=True))
         return None
 
     def predict_one(self, x: Any, return_std: bool = False, *, noise: bool = True) -> Any:
@@ -203,16 +203,20 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_outputs" in self.__dict__
 
+    def __copy__(self) -> Self:
+        twin = self._draft()
+        if self.__sklearn_is_fitted__():  # a shared cache would leak one's rows into the other
+            twin._outputs = tuple(Output.of(each.learner, each.pending) for each in self._outputs)
+        return twin
+
     def _each(self, read: Callable[[Output], Any], collect: Any = np.array) -> Any:
         check_is_fitted(self)
         values = [read(output) for output in self._outputs]
         return values[0] if len(values) == 1 else collect(values)
 
-    def _checked_settings(self, seed: int) -> Settings:
-        return Settings.checked(self.method, self.capacity, self.kernel, self.half_life, seed)
-
     def _started(self, num_features: int, num_outputs: int) -> Self:
-        self._settings = self._checked_settings(_seed(self.random_state))
+        options = self.method, self.capacity, self.kernel, self.half_life
+        self._settings = Settings.checked(*options, _seed(self.random_state))
         if self.kernel is not None:
             with jax.enable_x64():
                 cast_model(self._settings.model(self.kernel, 1.0), num_features, np.dtype(float))
@@ -223,11 +227,9 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
     def _learn_first(self, x: Any, y: Any) -> None:
-        X, y = (
-            np.array([features.read_one(x, None, None)], np.float64),
-            features.read_targets([y], 1),
-        )
-        draft = copy.copy(self)._started(X.shape[1], y.shape[1])
+        X = np.array([features.read_one(x, None, None)], np.float64)
+        y = features.read_targets([y], 1)
+        draft = self._draft()._started(X.shape[1], y.shape[1])
         draft.n_features_in_ = X.shape[1]
         if (mapping := features.as_mapping(x)) is not None:
             draft._keys = tuple(mapping)
@@ -236,7 +238,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._adopt(draft._learnt(X, y, quiet=True))
 
     def _learnt(self, X: np.ndarray, y: np.ndarray, *, quiet: bool = False) -> Self:
-        """Learn checked rows. Call it on a copy, which `_adopt` then takes over in one step."""
+        """Learn checked rows. Call it on a draft, which `_adopt` then takes over in one step."""
         if y.shape[1] != len(self._outputs):
             raise ValueError(
                 f"y has {y.shape[1]} output(s), but the model has {len(self._outputs)}. Use NaN "
@@ -244,7 +246,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             )
         self._check_settings_unchanged()
         present = ~np.isnan(y)
-        bar = tqdm(total=present.sum(), unit="row") if self.progress and not quiet else None
+        bar = tqdm(total=int(present.sum()), unit="row") if self.progress and not quiet else None
 
         def on_block(learner: Learner, size: int) -> None:
             if bar is not None:
@@ -257,14 +259,13 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             np.column_stack([X[rows], column[rows]])
             for rows, column in zip(present.T, y.T, strict=True)
         )
-        with jax.enable_x64():
+        with jax.enable_x64(), contextlib.nullcontext() if bar is None else bar:
             self._outputs = tuple(
                 output.learnt(self._settings, table, self.retune, on_block)
                 for output, table in zip(self._outputs, tables, strict=True)
             )
-        if bar is not None:
-            bar.update(bar.total - bar.n)
-            bar.close()
+            if bar is not None:
+                bar.update(bar.total - bar.n)  # the pending rows
         return self
 
     def _check_settings_unchanged(self) -> None:
@@ -281,6 +282,11 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"{changed[0]} has changed since learning began. Set it back to "
                 f"{getattr(used, changed[0])!r}, or call `fit` to start again."
             )
+
+    def _draft(self) -> Self:
+        draft = object.__new__(type(self))
+        draft.__dict__.update(self.__dict__)
+        return draft
 
     def _adopt(self, draft: Self) -> Self:
         self.__dict__ = draft.__dict__

@@ -8,11 +8,14 @@ import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
 _LARGEST = 1e100  # squares of sums of larger values overflow
+_NUMBER_TYPES = (float, int, np.floating, np.integer)
 _UNCHANGED = "The model is as it was before this call."
 
 
 def read_inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
     """`X` as floats. If `reset`, `estimator` notes its columns, and otherwise they are checked."""
+    _refuse_dates(X)
+    X = _unmasked(X)
     X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
     bad = ~(np.abs(X) < _LARGEST)
     if bad.any():
@@ -29,6 +32,7 @@ def read_targets(y: Any, count: int) -> np.ndarray:
     """`y` as floats of shape (rows, outputs). NaN stands for a missing target."""
     if y is None:
         raise ValueError("OnlineGPRegressor requires y to be passed, but the target y is None.")
+    y = _unmasked(y)
     y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y")
     if len(y) != count:
         raise ValueError(f"X has {count} rows but y has {len(y)}. Give one target row for each.")
@@ -48,6 +52,8 @@ def read_one(x: Any, keys: Sequence[Any] | None, width: int | None) -> list[floa
         values = x.tolist() if x.ndim else [x.item()]
     elif (mapping := as_mapping(x)) is not None:
         values = _by_keys(mapping, keys, width)
+    elif hasattr(x, "__array__"):
+        return read_one(np.asarray(_unmasked(x)), keys, width)
     else:
         values = list(x) if np.iterable(x) and not isinstance(x, str) else [x]
     if not values or width not in (None, len(values)):
@@ -58,9 +64,11 @@ def read_one(x: Any, keys: Sequence[Any] | None, width: int | None) -> list[floa
     try:
         if math.hypot(*values) < _LARGEST:
             return values
-    except TypeError:
+    except (TypeError, OverflowError):
         pass
-    column = next(i for i, value in enumerate(values) if not _is_usable(value))
+    column = next((i for i, value in enumerate(values) if not _is_usable(value)), None)
+    if column is None:
+        return values
     name = (keys or list(as_mapping(x) or range(len(values))))[column]
     raise ValueError(
         f"x holds {_spelt(values[column])} in column {_quoted(name)}, which must be a finite "
@@ -69,13 +77,32 @@ def read_one(x: Any, keys: Sequence[Any] | None, width: int | None) -> list[floa
 
 
 def is_plain_target(y: Any) -> bool:
-    return isinstance(y, float | int | np.floating | np.integer) and abs(y) < _LARGEST
+    return isinstance(y, _NUMBER_TYPES) and _is_usable(y)
 
 
 def as_mapping(x: Any) -> Mapping | None:
-    if isinstance(x, Mapping):
+    if type(x) is dict:
         return x
-    return dict(x.items()) if hasattr(x, "items") else None  # a row of a pandas frame
+    # A copy, since a pandas row is no mapping, and a Counter would make up the keys that it lacks.
+    return dict(x.items()) if hasattr(x, "items") else None
+
+
+def _refuse_dates(X: Any) -> None:
+    """They would become counts of their own unit, which may differ from one call to the next."""
+    is_frame = hasattr(X, "columns") and hasattr(X, "dtypes")
+    dtypes: Any = X.dtypes if is_frame else [getattr(X, "dtype", None)]
+    for column, dtype in enumerate(dtypes):
+        in_polars = hasattr(dtype, "is_temporal") and dtype.is_temporal()
+        if in_polars or getattr(dtype, "kind", None) in ("M", "m"):
+            raise TypeError(
+                f"X holds {dtype} in column {column} (counting from 0). Convert it to numbers, "
+                "such as seconds since 1970, and consider `half_life`."
+            )
+
+
+def _unmasked(values: Any) -> Any:
+    """NumPy's conversions would drop a mask, and expose the values under it."""
+    return np.ma.filled(values.astype(np.float64), np.nan) if np.ma.isMA(values) else values
 
 
 def _by_keys(x: Mapping, keys: Sequence[Any] | None, width: int | None) -> list[Any]:
@@ -87,10 +114,8 @@ def _by_keys(x: Mapping, keys: Sequence[Any] | None, width: int | None) -> list[
             return [x[key] for key in wanted]
         except KeyError:
             pass
-    missing, extra = (
-        [key for key in wanted if key not in x],
-        [key for key in x if key not in wanted],
-    )
+    missing = [key for key in wanted if key not in x]
+    extra = [key for key in x if key not in wanted]
     raise ValueError(
         f"x must have the keys that the model has learnt from, {list(wanted)}, but it lacks "
         f"{missing} and has {extra} besides. Give every row the same inputs."
@@ -99,19 +124,17 @@ def _by_keys(x: Mapping, keys: Sequence[Any] | None, width: int | None) -> list[
 
 def _is_usable(value: Any) -> bool:
     try:
-        return math.fabs(value) < _LARGEST / 1e3
-    except TypeError:
+        return math.fabs(value) < _LARGEST
+    except (TypeError, OverflowError):
         return False
 
 
 def _spelt(value: Any) -> str:
     if not isinstance(value, float):
         return repr(value)
-    return (
-        "NaN"
-        if math.isnan(value)
-        else f"{value:g}" + (" (too large)" if math.isfinite(value) else "")
-    )
+    if math.isfinite(value):
+        return f"{value:g} (too large)"
+    return "NaN" if math.isnan(value) else f"{value:g}"
 
 
 def _quoted(name: Any) -> str:

@@ -55,8 +55,8 @@ def _predict(snapshot: _Snapshot, X: Any, noise: bool, wide: bool) -> tuple[Arra
     if state is None:
         raise ValueError(
             "float32 cannot resolve this model's inputs and targets finely enough to reproduce its "
-            "predictions. Call `jax.config.update('jax_enable_x64', True)` and pass float64 inputs, "
-            "or subtract large offsets (the first timestamp, say) before learning."
+            "predictions. Call `jax.config.update('jax_enable_x64', True)` and pass float64 "
+            "inputs, or subtract large offsets (the first timestamp, say) before learning."
         )
     mean, variance = predict(state, X, noise)
     return mean + snapshot.offset, variance * snapshot.calibration

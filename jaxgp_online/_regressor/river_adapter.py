@@ -7,8 +7,23 @@ from river import base
 from .estimator import OnlineGPRegressor
 
 
+def _forwarded(name: str) -> property:
+    """An option that lives in the wrapped regressor, so that setting it on either takes effect."""
+    return property(
+        lambda adapter: getattr(adapter.regressor, name),
+        lambda adapter, value: setattr(adapter.regressor, name, value),
+    )
+
+
 class RiverRegressor(base.Regressor):
     """`OnlineGPRegressor` as a river estimator. The wrapped one is `regressor`."""
+
+    method = _forwarded("method")
+    capacity = _forwarded("capacity")
+    kernel = _forwarded("kernel")
+    half_life = _forwarded("half_life")
+    retune = _forwarded("retune")
+    random_state = _forwarded("random_state")
 
     def __init__(
         self,
@@ -19,21 +34,24 @@ class RiverRegressor(base.Regressor):
         retune: bool = True,
         random_state: Any = 0,
     ) -> None:
-        self.method = method
-        self.capacity = capacity
-        self.kernel = kernel
-        self.half_life = half_life
-        self.retune = retune
-        self.random_state = random_state
-        self.regressor = OnlineGPRegressor(**vars(self))
+        self.regressor = OnlineGPRegressor(
+            method,
+            capacity=capacity,
+            kernel=kernel,
+            half_life=half_life,
+            retune=retune,
+            random_state=random_state,
+        )
 
     @classmethod
     def wrapping(cls, regressor: OnlineGPRegressor) -> "RiverRegressor":
-        options = regressor.get_params(deep=False)
-        del options["progress"]
-        adapter = cls(**options)
+        adapter = cls()
         adapter.regressor = regressor
         return adapter
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"retune"}
 
     def learn_one(self, x: dict, y: Any) -> None:
         self.regressor.learn_one(x, y)

@@ -1,0 +1,143 @@
+import pickle
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from regressor_cases import (
+    NAMES,
+    X_TEST,
+    Y_TEST,
+    X,
+    assert_same_predictions,
+    error,
+    fitted,
+    moments,
+    quick,
+    regressor,
+    y,
+)
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import jaxgp_online as gp
+
+FRAMES = {
+    "pandas": lambda X, names=NAMES: pd.DataFrame(X, columns=names),
+    "polars": lambda X, names=NAMES: pl.DataFrame(X, schema=names, orient="row"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_check_estimator():
+    results = check_estimator(regressor(), on_fail=None)
+    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    assert not failed
+    assert sum(result["status"] == "passed" for result in results) > 40
+
+
+def test_a_pipeline_passes_on_return_std_and_scaling_changes_nothing():
+    pipeline = make_pipeline(StandardScaler(), regressor()).fit(X, y)
+    assert_allclose(moments(pipeline), moments(fitted()), atol=5e-3)
+    assert pipeline.score(X_TEST, Y_TEST) > 0.9
+
+
+def test_a_clone_has_the_options_and_none_of_the_learning():
+    original = fitted().set_params(kernel=gp.kernels.Matern32([1.0, 2.0]), half_life=50)
+    cloned = clone(original)
+    assert repr(cloned) == repr(original)
+    assert_allclose(cloned.kernel.lengthscale, [1, 2])
+    with pytest.raises(NotFittedError):
+        cloned.predict(X)
+
+
+def test_a_grid_search_finds_that_tuning_pays():
+    wiggly = np.sin(X[:, 0] / 20)
+    search = GridSearchCV(regressor(), {"retune": [False, True]}, cv=2, error_score="raise")
+    assert search.fit(X[:60], wiggly[:60]).best_params_ == {"retune": True}
+
+
+def test_a_pickle_keeps_float64_and_goes_on_learning():
+    original = fitted()
+    expected = moments(original)
+    with jax.enable_x64(False):
+        restored = pickle.loads(pickle.dumps(original))
+        assert_array_equal(moments(restored), expected)
+        for model in (original, restored):
+            model.set_params(retune=False).partial_fit(X, y)
+        assert_same_predictions(restored, original)
+
+
+def test_lists_are_read_as_arrays():
+    model = quick().fit(X.tolist(), y.tolist())
+    assert_array_equal(moments(model, X_TEST.tolist()), moments(quick().fit(X, y)))
+
+
+@pytest.mark.parametrize("library", FRAMES)
+def test_frames_are_read_as_arrays_and_their_columns_are_checked(library):
+    frame = FRAMES[library]
+    model = quick().fit(frame(X), frame(y[:, None], ["y"])["y"])
+    assert list(model.feature_names_in_) == NAMES
+    assert_allclose(moments(model, frame(X_TEST)), moments(quick().fit(X, y)), rtol=1e-7)
+
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame(X, NAMES[::-1]))
+    with pytest.raises(ValueError, match="height"):
+        model.partial_fit(frame(X, ["height", "speed"]), y)
+    with pytest.warns(UserWarning, match="feature names"):
+        model.predict(X)
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+def test_dates_are_refused_with_the_remedy():
+    days = np.arange(3).astype("datetime64[D]").astype("datetime64[ms]")
+    columns = {"depth": np.ones(3), "day": days}
+    for inputs in (days[:, None], pd.DataFrame(columns), pl.DataFrame(columns)):
+        with pytest.raises(TypeError, match="seconds since 1970"):
+            quick().fit(inputs, y[:3])
+
+
+def test_fit_forgets_what_was_learnt():
+    assert_same_predictions(quick().fit(X_TEST, -Y_TEST).fit(X, y), quick().fit(X, y))
+
+
+def test_the_deviation_includes_the_noise_unless_asked_otherwise():
+    model = fitted()
+    mean, noisy = model.predict(X_TEST, return_std=True)
+    _, latent = model.predict(X_TEST, return_std=True, noise=False)
+    _, covariance = model.predict(X_TEST[:8], return_cov=True)
+    assert error(mean) < 0.06
+    assert_allclose(noisy**2 - latent**2, model.noise_variance_)
+    assert_allclose(np.diag(covariance), noisy[:8] ** 2)
+    with pytest.raises(ValueError, match="not both"):
+        model.predict(X, return_std=True, return_cov=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "exact"}, "method must be one of"),
+        ({"capacity": 0}, "capacity must be at least 1"),
+        ({"capacity": 2.5}, "capacity must be a whole number"),
+        ({"half_life": -1}, "half_life must be positive"),
+        ({"kernel": "rbf"}, "kernel must be a kernel object"),
+        ({"kernel": gp.kernels.RBF([1.0, 1.0, 1.0])}, "3 values of lengthscale"),
+    ],
+)
+def test_a_bad_option_is_named_and_leaves_the_regressor_unfitted(options, message):
+    model = regressor(**options)
+    with pytest.raises((TypeError, ValueError), match=message):
+        model.fit(X, y)
+    assert not hasattr(model, "n_features_in_")
+
+
+@pytest.mark.parametrize("change", [{"capacity": 5}, {"kernel": gp.kernels.RBF()}])
+def test_an_option_cannot_change_in_mid_stream(change):
+    with pytest.raises(ValueError, match=f"{next(iter(change))} has changed"):
+        fitted().set_params(**change).partial_fit(X, y)

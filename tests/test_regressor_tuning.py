@@ -1,0 +1,234 @@
+"""What the regressor learns by itself, on awkward data too."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from regressor_cases import (
+    DEVIATION,
+    SCALE,
+    SHIFT,
+    X_TEST,
+    Y_TEST,
+    Cauchy,
+    X,
+    assert_same_predictions,
+    coverage,
+    error,
+    fitted,
+    moments,
+    quick,
+    regressor,
+    rows,
+    truth,
+    y,
+)
+
+import jaxgp_online as gp
+from jaxgp_online._regressor import reservoir, variational
+from jaxgp_online._state import Points
+
+EPOCH = 1.7e9
+
+
+def assert_good_fit(model, most_error=0.06):
+    mean, std = moments(model)
+    assert error(mean) < most_error
+    assert 0.9 < coverage(mean, std) < 0.995
+
+
+def wave(count):
+    """Readings a minute apart, against Unix time and a second input that does not matter."""
+    rng, steps = np.random.default_rng(0), np.arange(count)
+    inputs = np.column_stack([EPOCH + 60.0 * steps, rng.normal(size=count)])
+    return inputs, np.sin(steps / 10) + DEVIATION * rng.normal(size=count)
+
+
+def test_what_it_learnt_is_in_the_users_units():
+    model = fitted()
+    assert_good_fit(model)
+    assert_allclose(model.noise_variance_, DEVIATION**2, rtol=0.4)
+    assert_allclose(np.log(model.kernel_.lengthscale / SCALE), np.log(1.7), atol=0.5)
+
+
+def test_large_targets_give_the_same_fit_in_their_units():
+    mean, std = moments(regressor().fit(X, 1e4 + 2e3 * (y - 3)))
+    assert_allclose([3 + (mean - 1e4) / 2e3, std / 2e3], moments(fitted()), atol=2e-3)
+
+
+def test_one_row_is_predicted_back_with_more_doubt_elsewhere():
+    mean, std = moments(regressor().fit(X[:1], [1e4]), X[:5])
+    assert_allclose(mean, 1e4)
+    assert np.isfinite(std).all()
+    assert (std[1:] > std[0]).all()
+
+
+@pytest.mark.parametrize("level", [0.0, -7e5])
+def test_constant_targets_are_predicted_and_later_variation_is_learnt(level):
+    model = regressor().fit(X[:40], np.full(40, level))
+    mean, std = moments(model)
+    assert_allclose(mean, level, atol=1e-9)
+    assert ((std > 0) & (std < 0.1 * max(abs(level), 1))).all()
+
+    model.partial_fit(X_TEST[:216], level + Y_TEST[:216] - 3)
+    assert error(model.predict(X) - level + 3, X) < 0.2
+
+
+def test_a_column_that_starts_constant_is_learnt_once_it_varies():
+    inputs, targets = rows(256, seed=2)
+    noise = targets - truth(inputs)
+    inputs[:128, 1] = 0.0
+    assert_good_fit(regressor().fit(inputs, truth(inputs) + noise))
+
+
+def test_one_input_repeated_is_averaged():
+    targets = 5 + np.random.default_rng(0).normal(size=200)
+    mean, std = moments(regressor().fit(np.tile(X[0], (200, 1)), targets), X[:1])
+    assert_allclose([mean[0], std[0]], [targets.mean(), targets.std()], atol=0.1)
+
+
+def test_noise_free_targets_are_interpolated_with_positive_variances():
+    mean, std = moments(regressor().fit(X[:128], truth(X[:128])))
+    assert error(mean) < 0.02
+    assert (std > 0).all()
+
+
+def test_unix_timestamps_give_the_fit_of_small_numbers():
+    shift = np.array([EPOCH, 0])
+    assert_allclose(moments(regressor().fit(X + shift, y), X_TEST + shift), moments(fitted()), 1e-3)
+
+
+def test_a_column_of_targets_is_read_as_a_vector():
+    assert_array_equal(moments(quick().fit(X, y[:, None])), moments(quick().fit(X, y)))
+
+
+def test_uint8_does_not_wrap_around():
+    pixels, shades = (128 + 60 * (X - SHIFT) / SCALE).astype(np.uint8), (50 * y).astype(np.uint8)
+    expected = quick().fit(pixels.astype(float), shades.astype(float))
+    assert_same_predictions(quick().fit(pixels, shades), expected, pixels)
+    model = quick()
+    for x, target in zip(pixels, shades, strict=True):
+        model.learn_one(x, target)
+    assert_allclose(model.predict_one(pixels[0]), expected.predict(pixels[:1])[0])
+
+
+def test_pog_fits_within_its_capacity():
+    model = regressor(method="pog").fit(X, y)
+    assert_good_fit(model, most_error=1.2 * DEVIATION)
+    assert model.model_order_ == model.capacity
+
+
+def test_a_given_kernel_is_the_start_in_the_users_units():
+    kernel = gp.kernels.RBF(1.5 * SCALE, 0.3)
+    model = quick(kernel=kernel).fit(X[:20], y[:20])
+    assert_allclose(model.kernel_.lengthscale, 1.5 * SCALE)
+
+    # Nothing is pruned yet, so this is the exact GP around the mean of the committed rows.
+    scaled = np.concatenate([X[:20], X_TEST]) / (1.5 * SCALE)
+    K = 0.3 * np.exp(-0.5 * ((scaled[:, None] - scaled[:20]) ** 2).sum(-1))
+    noise, level = model.noise_variance_ / model.calibration_, y[:16].mean()
+    expected = level + K[20:] @ np.linalg.solve(K[:20] + noise * np.eye(20), y[:20] - level)
+    assert_allclose(model.predict(X_TEST), expected, atol=1e-5)
+
+
+def test_a_user_written_kernel_is_tuned():
+    kernel = Cauchy(np.log(SCALE / 3), np.log(1.0))
+    model = regressor(kernel=kernel).fit(X[:64], y[:64])
+    assert type(model.kernel_) is Cauchy
+    assert (np.exp(model.kernel_.log_lengthscale) > SCALE).all()
+    assert_array_equal(kernel.log_lengthscale, np.log(SCALE / 3))
+    assert_good_fit(model, most_error=DEVIATION)
+
+
+def test_without_retuning_the_kernel_stays_until_tune_is_called():
+    model = fitted().set_params(retune=False)
+    before = model.kernel_.lengthscale
+    model.partial_fit(*rows(200, seed=2))
+    assert_array_equal(model.kernel_.lengthscale, before)
+    assert (model.tune().kernel_.lengthscale != before).all()
+    assert model.n_samples_seen_ == 350
+
+
+def test_tune_brings_an_untuned_regressor_up_to_date():
+    model = quick().fit(X, y)
+    untuned = error(model.predict(X_TEST))
+    assert_good_fit(model.tune(), most_error=untuned)
+
+
+def test_a_time_input_warns_once_and_names_half_life():
+    model, (inputs, targets) = regressor(), wave(1024)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.fit(inputs[:256], targets[:256]).set_params(retune=False)
+        for part in np.split(np.arange(256, 1024), 6):
+            model.partial_fit(inputs[part], targets[part])
+    assert ["half_life" in str(warning.message) for warning in caught] == [True]
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.filterwarnings("error")
+def test_shuffled_rows_do_not_warn_even_if_they_are_fitted_badly():
+    inputs, targets = wave(1024)
+    order = np.random.default_rng(0).permutation(1024)
+    assert quick().fit(inputs[order], targets[order]).score(inputs, targets) < 0.5
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_half_life_tracks_unix_time():
+    inputs, targets = wave(1000)
+    model, errors = regressor(half_life=200).fit(inputs[:256], targets[:256]), []
+    model.set_params(retune=False)
+    for x, target in zip(inputs[256:], targets[256:], strict=True):
+        errors.append(model.predict_one(x) - target)
+        model.learn_one(x, target)
+    assert np.mean(np.square(errors[-300:])) < 3 * DEVIATION**2
+
+
+def test_a_stream_longer_than_the_reservoir_is_tuned_on_a_sample(monkeypatch):
+    monkeypatch.setattr(reservoir, "SIZE", 1536)
+    inputs, targets = rows(4200, seed=2)
+    model = regressor().fit(inputs, targets)
+    assert_good_fit(model, most_error=0.02)
+    assert_allclose(model.noise_variance_, DEVIATION**2, rtol=0.2)
+
+    kept = model._outputs[0].learner.reservoir
+    assert len(set(kept.rows)) == 1536
+    assert_array_equal(kept.X, inputs[kept.rows])
+    assert_allclose(np.histogram(kept.rows, 4, (0, 4096))[0], 1536 / 4, rtol=0.15)
+
+
+def test_the_variational_gradient_is_that_of_the_dense_formula(monkeypatch):
+    monkeypatch.setattr(variational, "BLOCK_ROWS", 16)
+    rng, count, size = np.random.default_rng(0), 40, 5
+    inputs, targets = rng.normal(size=(64, 3)), np.r_[rng.normal(size=count), np.zeros(24)]
+    data = Points(inputs.T, targets, np.arange(64), np.arange(64) < count)
+    vector = np.r_[0.3 * rng.normal(size=4), -1.0, rng.normal(size=3 * (size + 1))]
+
+    def build(vector):
+        scales, mask = jnp.exp(vector[:5]), jnp.arange(size + 1) < size
+        method = gp.SOGP(gp.kernels.RBF(scales[:3], scales[3]), scales[4], capacity=size)
+        return method, Points.empty(size + 1, 3, float)._replace(
+            columns=vector[5:].reshape(3, -1), mask=mask
+        )
+
+    def dense(vector):
+        scales, Z = jnp.exp(vector[:5]), vector[5:].reshape(3, -1).T[:size]
+
+        def gram(A, B):
+            return scales[3] * jnp.exp(-0.5 * (((A[:, None] - B) / scales[:3]) ** 2).sum(-1))
+
+        cross = gram(Z, inputs[:count])
+        Q = cross.T @ jnp.linalg.solve(gram(Z, Z), cross)
+        fit = jax.scipy.stats.multivariate_normal.logpdf(
+            targets[:count], jnp.zeros(count), Q + scales[4] * jnp.eye(count)
+        )
+        penalty = (count * scales[3] - jnp.trace(Q)) / (2 * scales[4])
+        return fit - variational._PENALTY_WEIGHT * penalty
+
+    value, gradient = jax.jit(variational.value_and_gradient, static_argnums=0)(build, vector, data)
+    expected_value, expected_gradient = jax.jit(jax.value_and_grad(dense))(vector)
+    assert_allclose(value, expected_value, rtol=1e-8)
+    assert_allclose(gradient, expected_gradient, rtol=1e-6, atol=1e-8)
