@@ -1,0 +1,84 @@
+"""Rerun the experiments of "Towards Scalable Gaussian Processes", and rewrite docs/study.md."""
+
+import argparse
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+from study import (
+    cheap_updates,
+    epsilon,
+    model_order,
+    online_tuning,
+    outliers,
+    real_data,
+    results,
+    sweeps,
+    tuning,
+)
+
+import jaxgp_online as gp
+
+ROOT = Path(__file__).resolve().parents[1]
+SEEDS = 50
+
+ON_SINC: dict[str, Callable[[int], results.Result]] = {
+    "5.1-outliers": outliers.run,
+    "5.3-cheap-updates": cheap_updates.run,
+    "5.4-sweeps": sweeps.run,
+    **{
+        f"5.5-{name}": functools.partial(tuning.run, objective=name)
+        for name in gp.objectives.__all__
+    },
+    "5.6-order": model_order.run,
+    "5.6-epsilon": epsilon.run,
+    "6.3-online-tuning": online_tuning.run,
+}
+ON_FILES = {f"data-{name}": name for name in real_data.SPLITS}
+EXPERIMENTS = [*ON_SINC, *ON_FILES]
+
+
+def main() -> None:
+    options = parse_options()
+    jax.config.update("jax_enable_x64", True)
+    began = time.perf_counter()
+    for name in EXPERIMENTS:
+        if name.startswith(tuple(options.only or [""])) and (result := run(name, options)):
+            if options.docs is not None:
+                results.publish(result, options.docs)
+            heading = f"## {name} (done after {time.perf_counter() - began:.0f} s)"
+            print(heading, *result.tables.values(), sep="\n\n", end="\n\n", flush=True)
+
+
+def run(name: str, options: argparse.Namespace) -> results.Result | None:
+    if name in ON_SINC:
+        return ON_SINC[name](options.seeds)
+    if not (file := real_data.path(options.data, ON_FILES[name])).is_file():
+        print(f"Skipped {name}: there is no {file}. Give its folder with --data.")
+        return None
+    return real_data.run(options.data, ON_FILES[name])
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    names = ", ".join(EXPERIMENTS)
+    add("--only", nargs="+", metavar="EXPERIMENT", help=f"names, or their beginnings: {names}")
+    add("--seeds", type=int, default=SEEDS, help="the number of sinc streams (default: 50)")
+    add("--data", type=Path, default=ROOT.parent / "shared" / "data", help="holds pog_*.csv.gz")
+    add("--docs", type=Path, help="where to write (default: docs, unless --seeds is changed)")
+    options = parser.parse_args()
+    if options.seeds < 2:
+        parser.error("--seeds must be at least 2, to give intervals")
+    for prefix in options.only or []:
+        if not any(name.startswith(prefix) for name in EXPERIMENTS):
+            parser.error(f"no experiment starts with {prefix!r}; choose from {names}")
+    if options.docs is None and options.seeds == SEEDS:
+        options.docs = ROOT / "docs"
+    return options
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""The POG paper's three splits, at its model orders."""
+
+import functools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import optax
+from scipy import stats
+
+import jaxgp_online as gp
+
+from . import results, sinc
+
+SPLITS = {"boston": (51, 83), "abalone": (1044, 394), "kin40k": (200, 392)}  # test rows, order
+_TUNING_ROWS = 1000
+_SUBSETS = 10
+_METHODS = sinc.METHODS | {
+    "POG newest": functools.partial(gp.POG, distance="newest", budget="each", max_removals=1)
+}
+
+
+class _Split(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+
+
+def path(folder: Path, name: str) -> Path:
+    return folder / f"pog_{name}.csv.gz"
+
+
+def run(folder: Path, name: str) -> results.Result:
+    test_rows, order = SPLITS[name]
+    split = _load(path(folder, name), test_rows)
+    values, rows = _tune(split), np.arange(len(split.y))
+    subsets = [np.random.default_rng(seed).permutation(rows)[:order] for seed in range(_SUBSETS)]
+    cases = {label: (values.model(method, order), [rows]) for label, method in _METHODS.items()}
+    cases["random subset"] = values.model(gp.ExactGP, order), subsets
+    cases["exact GP"] = values.model(gp.ExactGP, len(rows)), [rows]
+    found = sinc.in_parallel(lambda label: _cells(split, *cases[label]), zip(reversed(cases)))
+    lines = [[label, *found[(label,)]] for label in cases]
+    return results.Result({name: results.table([name, "order", "SMSE", "log density"], lines)}, {})
+
+
+def _load(file: Path, test_rows: int) -> _Split:
+    """Inputs and target, standardised on the stream."""
+    data = np.loadtxt(file, delimiter=",", skiprows=1)
+    data = (data - data[:-test_rows].mean(0)) / data[:-test_rows].std(0)
+    stream, test = data[:-test_rows], data[-test_rows:]
+    return _Split(stream[:, :-1], stream[:, -1], test[:, :-1], test[:, -1])
+
+
+def _tune(split: _Split) -> sinc.Values:
+    """One set of values for all methods, so that they differ only in what they keep."""
+    inputs = split.X.shape[1]
+    start = gp.ExactGP(gp.kernels.RBF(np.full(inputs, inputs**0.5)), 0.1, capacity=1)
+    rows = np.random.default_rng(0).permutation(len(split.y))[:_TUNING_ROWS]
+    model, _ = gp.fit(start, split.X[rows], split.y[rows], gp.objectives.exact, optax.lbfgs(), 20)
+    return sinc.Values.of(model)
+
+
+def _cells(split: _Split, model: Any, streams: list[np.ndarray]) -> list[str]:
+    """The order and the scores, averaged over `streams`, with intervals over the test rows."""
+    squares, densities = [], []
+    for rows in streams:
+        state, _ = gp.update(gp.init(model, split.X.shape[1]), split.X[rows], split.y[rows])
+        mean, variance = map(np.asarray, gp.predict(state, split.X_test, noise=True))
+        squares.append((split.y_test - mean) ** 2 / split.y_test.var())
+        densities.append(stats.norm.logpdf(split.y_test, mean, np.sqrt(variance)))
+    scores = (results.interval(np.mean(part, axis=0)) for part in (squares, densities))
+    return [str(int(state.size)), *scores]
