@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
 
 def default_capacity(rows: int) -> int:
-    return min(200, max(rows // 4, 2))
+    return min(max(rows // 4, 10), 200, rows)
 
 
 def compare(problem: Problem, capacity: int, plan: tuning.Plan, progress: bool) -> list[Run]:

@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         "--capacity",
         type=_allowed_capacity,
         metavar="N",
-        help="the most points kept (default: a quarter of the stream, up to 200; 17 for sinc)",
+        help="the most points kept (default: a quarter of the stream, 10 to 200; 17 for sinc)",
     )
     add("--test-rows", type=_count, metavar="N", help="hold out the last N (default: a tenth)")
     add(
