@@ -100,7 +100,7 @@ class Adaptive(Model):
         return self.model.half_life
 
     @property
-    def capacity(self) -> int:  # type: ignore[override]
+    def capacity(self) -> int:
         return self.model.capacity
 
     def replace(self, **changes: Any) -> Self:
@@ -191,7 +191,7 @@ class Adaptive(Model):
         return propose(*self._split(), self._optimizer, tuner, window, projected, **options)
 
     def _is_due(self, count: Array) -> Array:
-        if self.every is not None:
+        if isinstance(self.every, int):
             return count % self.every == 0
         doubled = (count >= FIRST_TUNING) & (count & (count - 1) == 0)
         # A stream that is expected to drift is looked at once per batch of new rows.

@@ -42,7 +42,7 @@ def run(state: State, X: Array, y: Array, count: Any) -> tuple[State, Info]:
         return state, record(log, info, start), start + taken, taken
 
     def skim_then_step(carry: tuple) -> tuple:
-        state, log, start, taken = lax.while_loop(
+        state, log, start, _ = lax.while_loop(
             lambda carry: (carry[3] == size) & (carry[2] < count), skim, (*carry, jnp.int32(size))
         )
         # While admissions come thick and fast, blocks are mostly wasted: wait for a lull.

@@ -35,7 +35,7 @@ def _gaussian_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -
 
 
 def dense(method: Any, points: Points) -> Array:
-    """The exact log marginal likelihood of `points`, faded by their rows if there is a half-life."""
+    """The exact log marginal likelihood of `points`, faded by their rows given a half-life."""
     gram = method._faded_gram(points) + method.noise_variance * jnp.eye(
         len(points.mask), dtype=points.targets.dtype
     )

@@ -52,6 +52,19 @@ def cholesky(matrix: Array) -> Array:
     return lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
+@jax.custom_jvp
+def upper_factor(matrix: Array) -> Array:
+    """The R of a QR decomposition."""
+    return jnp.linalg.qr(matrix, mode="r")
+
+
+@upper_factor.defjvp
+@precise
+def _upper_factor_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """JAX's own rule is traced later, outside the caller's `precise`."""
+    return jax.jvp(upper_factor.fun, primals, tangents)
+
+
 def invert_lower(factor: Array) -> Array:
     return solve_triangular(factor, identity_like(factor), lower=True)
 

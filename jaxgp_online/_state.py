@@ -135,8 +135,6 @@ def counter_dtype(dtype: DTypeLike) -> DTypeLike:
 class Model(Parameterised):
     """What the verbs need from a model. They know none of its algebra."""
 
-    capacity: eqx.AbstractVar[int]
-
     @abc.abstractmethod
     def _start(self, num_features: int, dtype: DTypeLike, dictionary: Array | None) -> Any:
         """The posterior before any row: a tree of arrays with an attribute `points`."""

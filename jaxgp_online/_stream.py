@@ -43,7 +43,7 @@ def init(
         raise ValueError(f"dtype must be float32 or float64, but got {dtype}.")
     _rows.require_available(dtype)
     if dictionary is not None:
-        dictionary = _as_dictionary(dictionary, model.capacity, num_features).astype(dtype)
+        dictionary = _as_dictionary(dictionary, model._method.capacity, num_features).astype(dtype)
         num_features = dictionary.shape[1]
     if num_features is None:
         raise TypeError("`init` needs the number of inputs: `init(model, num_features)`.")
@@ -86,8 +86,8 @@ def update(state: State, X: Any, y: Any) -> tuple[State, Info]:
         padded = (_rows.pad(rows, _CHUNK_ROWS) for rows in chunk)
         state, log = _run_chunk(state, *padded, np.int32(len(chunk[1])))
         logs.append(log)
-    columns = (np.concatenate(parts)[: len(y)] for parts in zip(*logs, strict=True))
-    return state, jax.device_put(Info(*columns))
+    info = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(y)], *logs)
+    return state, jax.device_put(info)
 
 
 def cast_model(model: Model, num_features: int, dtype: Any) -> Any:

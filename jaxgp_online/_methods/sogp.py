@@ -85,8 +85,9 @@ class SOGP(Method):
     ) -> None:
         super().__init__(kernel, noise_variance, capacity, half_life)
         self.admission = one_of("admission", admission, ("cautious", "published"))
-        given = novelty_tol is not None
-        self.novelty_tol = positive("novelty_tol", novelty_tol, or_zero=True) if given else None
+        if novelty_tol is not None:
+            novelty_tol = positive("novelty_tol", novelty_tol, or_zero=True)
+        self.novelty_tol = novelty_tol
         if cheap_updates not in (True, False):
             raise TypeError(f"cheap_updates must be True or False, but got {cheap_updates!r}.")
         self.cheap_updates = bool(cheap_updates)
@@ -286,9 +287,9 @@ class SOGP(Method):
 
         def carry_over(old: WeightPosterior) -> WeightPosterior:
             new = self._pool([state])
-            crosses = (model._cross(old.points, sample.inputs) for model in (state.model, self))
+            before, after = (m._cross(old.points, sample.inputs) for m in (state.model, self))
             weight = count.astype(old.weights.dtype) / sample.size / self.noise_variance
-            return reproject(old, new, *crosses, self._own_gram(old.points), sample, weight)
+            return reproject(old, new, before, after, self._own_gram(old.points), sample, weight)
 
         complete = sample.size == state.num_seen  # then there is no need to approximate
         posterior = when(complete, relearn, state._posterior)

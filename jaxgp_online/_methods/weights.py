@@ -20,6 +20,7 @@ from .._linalg import (
     nugget,
     restrict,
     squared_norms,
+    upper_factor,
 )
 from .._state import Points
 
@@ -69,7 +70,7 @@ def fade(posterior: WeightPosterior, persistence: Array) -> WeightPosterior:
     mask = posterior.points.mask
     fresh = jnp.sqrt(1 - persistence**2) * posterior.whitener
     stacked = jnp.concatenate([complete(persistence * posterior.root, mask), fresh])
-    root = restrict(jnp.linalg.qr(stacked, mode="r"), mask)
+    root = restrict(upper_factor(stacked), mask)
     weights = persistence * posterior.weights
     return WeightPosterior.of(posterior.points, weights, posterior.whitener, root)
 
@@ -78,7 +79,7 @@ def observe(posterior: WeightPosterior, design: Array, values: Array) -> WeightP
     """Condition on values = design e + unit noise, where w = alpha + U'e."""
     slots = len(posterior.weights)
     unit = jnp.eye(slots, slots + 1, dtype=design.dtype)
-    upper = jnp.linalg.qr(jnp.concatenate([jnp.column_stack([design, values]), unit]), mode="r")
+    upper = upper_factor(jnp.concatenate([jnp.column_stack([design, values]), unit]))
     return _condition(posterior, upper[:slots, :slots].T, upper[:slots, slots])
 
 

@@ -30,7 +30,7 @@ class Learner(NamedTuple):
     fit: Fit | None
     reservoir: Sample
     monitor: Monitor
-    count: int
+    count: int  # type: ignore[assignment]
     tuned_at: int  # the count at the last search, or 0
     spread: np.ndarray  # of the inputs at the last tuning, or 0 where constant
     lowest: np.ndarray
@@ -113,11 +113,12 @@ def _learn_block(learner: Learner, settings: Settings, X: np.ndarray, y: np.ndar
 
 
 def _is_lost(learner: Learner, settings: Settings, X: np.ndarray, residual: np.ndarray) -> bool:
-    """Whether these rows lie beyond all earlier ones, and are predicted no better than by chance."""
-    beyond = ((X < learner.lowest) | (X > learner.highest)).any(axis=1)
+    """Whether these rows lie beyond all earlier ones, and are predicted poorly."""
+    beyond = ((learner.lowest > X) | (learner.highest < X)).any(axis=1)
     if learner.count <= settings.capacity or beyond.mean() < 0.5:
         return False
-    return bool(np.mean(residual**2) > 0.5 * target_variance(reservoir.filled(learner.reservoir).y))
+    chance = target_variance(reservoir.filled(learner.reservoir).y)
+    return bool(np.mean(residual**2) > max(0.5 * chance, 2 * learner.monitor.expected))
 
 
 def _is_due(learner: Learner, settings: Settings) -> bool:

@@ -47,7 +47,7 @@ class Output(NamedTuple):
         return cls(learner, tuple(pending), Tip())
 
     @property
-    def count(self) -> int:
+    def count(self) -> int:  # type: ignore[override]
         return self.learner.count + len(self.pending)
 
     def queued(self, row: np.ndarray) -> "Output | None":

@@ -7,22 +7,24 @@ import jax
 import numpy as np
 
 from .._bulk import absorb
+from .._methods.sogp import SOGP
 from .._prediction import predict
 from .._state import State
 from .._stream import init, update
 from .._transfer import rebase
 from . import search
 from .reservoir import Sample
-from .settings import Settings, target_variance, varies
+from .settings import LEAST_NOVELTY, Settings, target_variance, varies
 
 _NOISE_FLOOR = 1e-6  # of the targets' variance
+_NEGLIGIBLE_NOISE_SHARE = 1e-3
 _LEAST_TUNED_ROWS = 4
 _LEAST_SPARSE_ROWS = 1025
 _DICTIONARY_ROWS = 2048
 _EXACT_EVALUATIONS = 20
 _RETRY_EVALUATIONS = 15
-_SPARSE_EVALUATIONS = 60
-_SPARSE_WORK = 7e5 * 200**2  # rows x evaluations x capacity^2, for a doubling of the stream
+_SPARSE_EVALUATIONS = 50
+_SPARSE_WORK = 6e5 * 200**2  # rows x evaluations x capacity^2, for a doubling of the stream
 _STRETCHES = (1 / 100, 1 / 30, 1 / 10, 1 / 3, 1, 3)
 _NOISE_SHARES = (0.01, 0.1)
 _HALF_LIVES_TUNED_ON = 4
@@ -85,7 +87,7 @@ def _refit(settings: Settings, old: Fit, sample: Sample, novelty: float, drifted
     states = [old.state]
     points = jax.device_get(old.state._posterior.points)
     if drifted or (points.rows[points.mask] >= 0).all():
-        # The old dictionary was never optimised, or its rows were unlike the rest: try a new one.
+        # The old dictionary was never optimised, or its rows were atypical: try a new one.
         model = _tune_exactly(settings, old.state.model, centred)
         some = centred.at_most(_DICTIONARY_ROWS, settings.seed)
         states.append(update(init(model, some.X.shape[1]), some.X, some.y)[0])
@@ -113,7 +115,7 @@ def _retune_fading(settings: Settings, old: Fit, sample: Sample, count: int) -> 
 
 
 def _tune_exactly(settings: Settings, current: Any, sample: Sample) -> Any:
-    """Search from the current values or from the best point of a grid, whichever is better."""
+    """Search from the better of the current values and the best point of a grid."""
     space, some = _space(settings, sample), sample.at_most(search.MOST_EXACT_ROWS, settings.seed)
     score = search.exact_score(space, some)
     coarse = search.exact_score(space, some.take(slice(256)))
@@ -123,7 +125,9 @@ def _tune_exactly(settings: Settings, current: Any, sample: Sample) -> Any:
     best = search.maximise(score, space, start, _EXACT_EVALUATIONS)
     # A local optimum is most often too smooth, with detail taken for noise.
     for lengthscales in space.each_named("lengthscale"):
-        rougher = best.vector - np.log(3) * lengthscales - np.log(1.5) * space.named("noise_variance")
+        rougher = (
+            best.vector - np.log(3) * lengthscales - np.log(1.5) * space.named("noise_variance")
+        )
         found = search.maximise(score, space, np.maximum(rougher, space.lower), _RETRY_EVALUATIONS)
         best = found if found.score > best.score else best
     return space.model(best.vector)
@@ -131,13 +135,7 @@ def _tune_exactly(settings: Settings, current: Any, sample: Sample) -> Any:
 
 def _grid(space: search.Space, sample: Sample) -> list[np.ndarray]:
     """Starting points that keep a search from settling on "all is noise"."""
-    prior = float(
-        np.mean(
-            _diagonal(
-                space.model(space.centre).kernel, np.resize(sample.X, (32, sample.X.shape[1]))
-            )
-        )
-    )
+    prior = _prior(space.model(space.centre), sample.X)
     shortfall = np.log(target_variance(sample.y) / prior) if prior > 0 else 0.0
     matched = space.centre + space.named("variance") * shortfall
     noise, lengthscales = space.named("noise_variance"), space.named("lengthscale")
@@ -150,6 +148,12 @@ def _grid(space: search.Space, sample: Sample) -> list[np.ndarray]:
         for stretch, share in itertools.product(_STRETCHES, _NOISE_SHARES)
     ]
     return [np.clip(vector, space.lower, space.upper) for vector in vectors]
+
+
+def _prior(model: Any, X: np.ndarray) -> float:
+    """The typical prior variance at these inputs."""
+    spaced = X[np.linspace(0, len(X) - 1, 32).astype(int)]
+    return float(np.mean(jax.device_get(_diagonal(model.kernel, spaced))))
 
 
 @jax.jit
@@ -173,6 +177,10 @@ def _less(sample: Sample, offset: float) -> Sample:
 
 def _replay(model: Any, sample: Sample, offset: float) -> Fit:
     X, y, _ = sample.in_order()
+    if isinstance(model, SOGP):
+        # Detail far below the noise would only use up the dictionary, as on a time input.
+        share = _NEGLIGIBLE_NOISE_SHARE * model.noise_variance / max(_prior(model, X), 1e-300)
+        model = model.replace(novelty_tol=np.clip(share, LEAST_NOVELTY, _NEGLIGIBLE_NOISE_SHARE))
     return Fit(update(init(model, X.shape[1]), X, y - offset)[0], offset)
 
 

@@ -24,6 +24,7 @@ _DEFAULT_DEVIATION = 2.0
 _BOUND_DEVIATIONS = 10
 # A position affects fewer rows than a hyperparameter does, so it is given a longer stride.
 _POSITION_STRIDE = 3.0
+_PERIOD_STRIDE = 0.005  # an error in a period builds up with every cycle
 
 Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -75,7 +76,7 @@ class Space(NamedTuple):
         parts = [
             vector[end - a.size : end].reshape(a.shape) for a, end in zip(leaves, ends, strict=True)
         ]
-        return eqx.combine(structure.unflatten(parts), self.held)
+        return eqx.combine(jax.tree.unflatten(structure, parts), self.held)
 
     def log_prior(self, vector: Array) -> Array:
         centre = jnp.concatenate([leaf.reshape(-1) for leaf in jax.tree.leaves(self.trained)])
@@ -125,25 +126,28 @@ def maximise(score: Score, space: Space, start: np.ndarray, evaluations: int) ->
     """The best finite point that L-BFGS visits within a number of evaluations."""
     best, left = Found(-np.inf, start), evaluations
 
-    def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best, left
+        vector = scaled * stride
         if (left := left - 1) < 0:
             raise StopIteration
         value, gradient = score(vector)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return 1e3 - np.nan_to_num(best.score, neginf=0), np.zeros_like(vector)
         if value > best.score:
-            best = Found(float(value), vector.copy())
+            best = Found(float(value), vector)
         # Measured from the first value, so that the test of convergence ignores the units of y.
-        return -(value - origin.setdefault("value", value)), -gradient
+        return -(value - origin.setdefault("value", value)), -gradient * stride
 
     origin: dict[str, float] = {}
     unbounded = np.full(len(start) - len(space.lower), np.inf)
-    bounds = scipy.optimize.Bounds(np.r_[space.lower, -unbounded], np.r_[space.upper, unbounded])
-    options = {"maxcor": 20, "ftol": 1e-7, "gtol": 1e-5}
+    stride = np.r_[np.where(space.named("period"), _PERIOD_STRIDE, 1), np.ones_like(unbounded)]
+    limits = np.r_[space.lower, -unbounded], np.r_[space.upper, unbounded]
+    bounds = scipy.optimize.Bounds(*(limit / stride for limit in limits))
+    options = {"maxcor": 15, "ftol": 1e-7, "gtol": 1e-5}
     with contextlib.suppress(StopIteration):
         scipy.optimize.minimize(
-            loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            loss, start / stride, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
     return best
 

@@ -13,6 +13,7 @@ from .reservoir import Sample
 
 _METHODS = {"sogp": SOGP, "pog": POG}
 _NOISE_SHARE = 0.1
+LEAST_NOVELTY = 1e-9
 
 
 class Settings(NamedTuple):
@@ -36,8 +37,9 @@ class Settings(NamedTuple):
         return settings
 
     def model(self, kernel: Kernel, noise_variance: float) -> Any:
-        method = _METHODS[self.method]
-        return method(kernel, noise_variance, capacity=self.capacity, half_life=self.half_life)
+        options: dict[str, Any] = {"novelty_tol": LEAST_NOVELTY} if self.method == "sogp" else {}
+        options |= {"capacity": self.capacity, "half_life": self.half_life}
+        return _METHODS[self.method](kernel, noise_variance, **options)
 
     def starting_model(self, sample: Sample) -> Any:
         """The user's kernel, or else an RBF on the scale of the rows."""
@@ -69,7 +71,7 @@ def _as_numpy(leaf: Any) -> np.ndarray:
 
 
 def _centred(kernel: Any, centre: np.ndarray) -> Any:
-    """Targets are centred, so a `Linear` with no origin of its own passes through the mean input."""
+    """Targets are centred, so a `Linear` with no origin passes through the mean input."""
     active = np.asarray(kernel._active(centre))
     if type(kernel) is Linear and kernel.origin is None:
         return kernel.replace(origin=active)

@@ -31,25 +31,20 @@ def value_and_gradient(
     to the kernel, in three matrix products per block, where automatic differentiation takes five.
     The rows in use must come first.
     """
-    blocks = -(-rows.mask.sum() // BLOCK_ROWS)
-
-    def block(index: Array) -> Points:
-        start = index * BLOCK_ROWS
-        return Points(*(lax.dynamic_slice_in_dim(part, start, BLOCK_ROWS, -1) for part in rows))
 
     def kernel_values(vector: Array, some: Points) -> tuple[Array, Array]:
         method, basis = build(vector)
         cross = method.kernel._gram(basis.inputs, some.inputs)
         trace = method.kernel._diagonal(some.inputs).sum(where=some.mask)
-        return jnp.where(basis.mask[:, None] & some.mask[None, :], cross, 0), trace
+        return cross * jnp.outer(basis.mask * 1.0, some.mask * 1.0), trace
 
     def own_gram(vector: Array) -> Array:
         method, basis = build(vector)
         gram = restrict(method._own_gram(basis), basis.mask)
         return gram + nugget(gram.dtype) * jnp.diag(jnp.diagonal(gram))
 
-    def add_sums(index: Array, sums: tuple) -> tuple:
-        cross, trace = kernel_values(vector, some := block(index))
+    def add_sums(some: Points, sums: tuple) -> tuple:
+        cross, trace = kernel_values(vector, some)
         features = whitener @ cross
         return jax.tree.map(jnp.add, sums, (features @ features.T, features @ some.targets, trace))
 
@@ -61,8 +56,7 @@ def value_and_gradient(
         gram, projection = sums[0] + half + half.T, sums[1] + change @ sums[1]
         return _bound(gram, projection, sums[2], build(vector)[0].noise_variance, rows)
 
-    def add_gradient(index: Array, gradient: Array) -> Array:
-        some = block(index)
+    def add_gradient(some: Points, gradient: Array) -> Array:
         (cross, _), pull_back = jax.vjp(lambda vector: kernel_values(vector, some), vector)
         return (
             gradient + pull_back((quadratic @ cross + jnp.outer(linear, some.targets), d_trace))[0]
@@ -71,12 +65,24 @@ def value_and_gradient(
     method, basis = build(vector)
     whitener = method._prior(basis).whitener
     zeros = jnp.zeros_like(whitener), jnp.zeros(len(whitener)), jnp.zeros(())
-    sums = lax.fori_loop(0, blocks, add_sums, zeros)
+    sums = _fold_blocks(rows, add_sums, zeros)
     value, (gradient, (d_gram, d_projection, d_trace)) = jax.value_and_grad(bound, (0, 1))(
         vector, sums
     )
     quadratic, linear = whitener.T @ (d_gram + d_gram.T) @ whitener, d_projection @ whitener
-    return value, lax.fori_loop(0, blocks, add_gradient, gradient)
+    return value, _fold_blocks(rows, add_gradient, gradient)
+
+
+def _fold_blocks(rows: Points, add: Callable[[Points, Any], Any], total: Any) -> Any:
+    def block(index: Any) -> Points:
+        start = index * BLOCK_ROWS
+        return Points(*(lax.dynamic_slice_in_dim(part, start, BLOCK_ROWS, -1) for part in rows))
+
+    def body(index: Array, carry: tuple) -> tuple:
+        # Each block is cut a turn ahead: fused with the cutting, a kernel does not vectorise.
+        return block(index + 1), add(*carry)
+
+    return lax.fori_loop(0, -(-rows.mask.sum() // BLOCK_ROWS), body, (block(0), total))[1]
 
 
 def _bound(gram: Array, projection: Array, trace: Array, noise: Array, rows: Points) -> Array:

@@ -45,7 +45,8 @@ class Kernel(Parameterised):
 
     active_dims: Any = eqx.field(static=True, default=None, kw_only=True, converter=_as_dims)
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, init: bool = True, **options: Any) -> None:
+        """`init=False` only tells type checkers that a class inherits its constructor."""
         super().__init_subclass__(**options)
         # A new formula must not inherit the shortcuts that were written for the old one.
         newest = min(_depth(cls, "formula"), _depth(cls, "__call__"))

@@ -53,7 +53,7 @@ class Radial(ScaledKernel):
         return self.lengthscale
 
 
-class RBF(Radial):
+class RBF(Radial, init=False):
     """variance * exp(-r^2 / 2), for very smooth functions."""
 
     def _correlation(self, squared: Array) -> Array:
@@ -116,7 +116,7 @@ _matern32.defjvps(lambda tangent, _, squared: -tangent * _matern12(squared) / 2)
 _matern52.defjvps(lambda tangent, _, squared: -tangent * _matern32(squared) / 6)
 
 
-class _Matern(Radial):
+class _Matern(Radial, init=False):
     _degrees: ClassVar[int]  # twice the smoothness nu
 
     def _correlation(self, squared: Array) -> Array:
@@ -127,19 +127,19 @@ class _Matern(Radial):
         return jnp.mean(jax.random.normal(key, (self._degrees,), dtype) ** 2) ** -0.5
 
 
-class Matern12(_Matern):
+class Matern12(_Matern, init=False):
     """variance * exp(-r), for continuous but rough functions."""
 
     _degrees = 1
 
 
-class Matern32(_Matern):
+class Matern32(_Matern, init=False):
     """variance * (1 + s) exp(-s) with s = sqrt(3) r, for once-differentiable functions."""
 
     _degrees = 3
 
 
-class Matern52(_Matern):
+class Matern52(_Matern, init=False):
     """variance * (1 + s + s^2 / 3) exp(-s) with s = sqrt(5) r, for twice-differentiable ones."""
 
     _degrees = 5
