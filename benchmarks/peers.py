@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import common
-from baselines import figures
 from baselines.contenders import CONTENDERS
 from baselines.measurement import measure
 from baselines.task import Task
@@ -73,6 +72,8 @@ def table_row(result: dict[str, Any]) -> list[Any]:
 
 
 def main() -> None:
+    from baselines import figures  # here, or every contender's process would load matplotlib
+
     options = read_options()
     if not (results := read_or_run(options)):
         raise SystemExit("No contender has a result.")

@@ -53,7 +53,7 @@ def _follow(steps: Iterator[Step], task: Task, budget: float) -> tuple[list[dict
         if count >= due:
             marks.append(mark)
             due = count * _MARK_GROWTH
-            if scoring <= 0.5 + seconds / 5:  # some predict so slowly that scores must be rationed
+            if scoring <= 0.5 + seconds / 10:  # some predict so slowly that scores must be rationed
                 start = time.perf_counter()
                 mark["smse"] = common.smse(step.test_mean(), task.data.y_test)
                 scoring += time.perf_counter() - start
