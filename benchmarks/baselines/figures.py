@@ -13,7 +13,7 @@ from .contenders import CONTENDERS
 _COLOURS = "#0b3d91 #7b3fa0 #1f8fe0 #17becf k #d62728 #8c564b #ff7f0e #c9a100 #c9a100"
 _COLOURS += " #8fce6f #1b7a1b 0.4 0.7"
 _MARKERS = "ooooXssD^v^vP*"
-_STYLES = {
+_STYLES: dict[str, dict[str, Any]] = {
     contender.name: {"color": colour, "marker": marker, "label": contender.name}
     for contender, colour, marker in zip(CONTENDERS, _COLOURS.split(), _MARKERS, strict=True)
 }

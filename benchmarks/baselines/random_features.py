@@ -27,8 +27,8 @@ class State(NamedTuple):
 def init(key: Array, num_inputs: int, pairs: int, variance: float, noise_variance: float) -> State:
     """The prior on `pairs` frequencies, each of which gives a sine and a cosine."""
     frequencies = jax.random.normal(key, (num_inputs, pairs))
-    values = (jnp.asarray(value, frequencies.dtype) for value in (variance, noise_variance))
-    return State(*values, frequencies, jnp.zeros(2 * pairs), jnp.eye(2 * pairs))
+    signal, noise = jnp.array([variance, noise_variance], frequencies.dtype)
+    return State(signal, noise, frequencies, jnp.zeros(2 * pairs), jnp.eye(2 * pairs))
 
 
 def most_pairs(numbers: int, num_inputs: int) -> int:

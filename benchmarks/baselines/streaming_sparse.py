@@ -28,8 +28,8 @@ class State(NamedTuple):
 @jax.jit
 def init(points: Array, variance: float, noise_variance: float) -> State:
     zeros = jnp.zeros(len(points), points.dtype)
-    values = (jnp.asarray(value, points.dtype) for value in (variance, noise_variance))
-    return State(*values, points, _factor(points, variance), jnp.diag(zeros), zeros)
+    signal, noise = jnp.array([variance, noise_variance], points.dtype)
+    return State(signal, noise, points, _factor(points, variance), jnp.diag(zeros), zeros)
 
 
 def project(old: State, points: Array, X: Array, y: Array) -> State:
