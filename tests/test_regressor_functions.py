@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from regressor_cases import SCALE, X_TEST, X, fitted, moments, quick, regressor, y
+from regressor_cases import SCALE, X_TEST, X, fitted, moments, quick, regressor, truth, y
 
 from jaxgp_online._regressor import draws
 
@@ -61,6 +61,15 @@ def test_derivatives_match_finite_differences_in_the_users_units(precision):
         [*(slopes * SCALE), *(curvatures * np.outer(SCALE, SCALE))], [*first, *second], strict=True
     ):
         assert_allclose(actual, expected, atol=tolerance * np.abs(expected).max())
+
+
+def test_float32_serves_targets_without_noise():
+    line = np.column_stack([X[:, 0], np.zeros(len(X))])
+    model = regressor().fit(line[:128], truth(line[:128]))
+    with jax.enable_x64(False):
+        mean, variance = jax.device_get(jax.jit(model.predict_function())(line[128:]))
+    assert_allclose(mean, truth(line[128:]), atol=5e-3)
+    assert (variance > 0).all()
 
 
 def test_float32_inputs_stay_float32_in_64_bit_mode():

@@ -18,7 +18,10 @@ from .output import Output
 # Ill-conditioned factors magnify float32's rounding. A larger nugget damps that, and costs bias.
 _NUGGETS = (1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3)
 _CHECKED_ROWS = 256
-_TOLERANCE = 0.1  # the root mean square error allowed, as a share of the predictive deviation
+# The root mean square error allowed is the larger of these shares. The second serves targets with
+# next to no noise, whose deviation is finer than float32 can follow.
+_SHARE_OF_DEVIATION = 0.1
+_SHARE_OF_TARGET_SPREAD = 0.005
 
 
 class _Snapshot(NamedTuple):
@@ -64,37 +67,31 @@ def _predict(snapshot: _Snapshot, X: Any, noise: bool, wide: bool) -> tuple[Arra
 
 def _snapshot(output: Output) -> _Snapshot:
     state, learner = output.state(), output.learner
-    X = reservoir.filled(learner.reservoir).in_order().X
-    X = (
-        X[-_CHECKED_ROWS:]
-        if state.model.half_life is not None
-        else X[:: 1 + len(X) // _CHECKED_ROWS]
-    )
-    return _Snapshot(
-        jax.device_get(state),
-        _best_float32(state, X, output.offset),
-        output.offset,
-        learner.monitor.calibration,
-    )
+    X, y, _ = reservoir.filled(learner.reservoir).in_order()
+    fades = state.model.half_life is not None
+    checked = slice(-_CHECKED_ROWS, None) if fades else slice(0, None, 1 + len(y) // _CHECKED_ROWS)
+    narrow = _best_float32(state, X[checked], output.offset, y[checked].std())
+    return _Snapshot(jax.device_get(state), narrow, output.offset, learner.monitor.calibration)
 
 
-def _best_float32(state: State, X: np.ndarray, offset: float) -> State | None:
+def _best_float32(state: State, X: np.ndarray, offset: float, spread: float) -> State | None:
     """The float32 form of `state` that predicts `X` most as it does, if any is near enough."""
     if _rows.unresolved_input(jax.device_get(state.model.kernel), X) is not None:
         return None
     mean, variance = jax.device_get(predict(state, X, noise=True))
+    allowed = np.maximum(_SHARE_OF_DEVIATION**2 * variance, (_SHARE_OF_TARGET_SPREAD * spread) ** 2)
 
     def error(narrow: State) -> float:
         rough_mean, rough_variance = jax.device_get(predict(narrow, X, noise=True))
         gaps = (rough_mean + np.float32(offset) - (mean + offset)) ** 2
         gaps += (np.sqrt(rough_variance) - np.sqrt(variance)) ** 2
-        return float(np.nan_to_num(np.sqrt(np.mean(gaps / variance)), nan=np.inf))
+        return float(np.nan_to_num(np.mean(gaps / allowed), nan=np.inf))
 
     damped = (
         [_damped(state, nugget) for nugget in _NUGGETS] if hasattr(state._posterior, "root") else []
     )
     best = min(map(_narrowed, [state, *damped]), key=error)
-    return best if error(best) <= _TOLERANCE else None
+    return best if error(best) <= 1 else None
 
 
 def _narrowed(state: State) -> State:

@@ -108,7 +108,8 @@ def restored_kernel(given: Kernel, saved_options: Mapping, values: Mapping[str, 
             f"{misfit}: it has the fields {names}, but was saved with {list(values)}. Use the "
             "class as it was then."
         )
-    return jax.tree.structure(given, is_leaf=_is_gap).unflatten(values[name] for name in names)
+    structure = jax.tree.structure(given, is_leaf=_is_gap)
+    return jax.tree.unflatten(structure, [values[name] for name in names])
 
 
 def restored_optimizer_state(model: Adaptive, values: Mapping[str, Any]) -> Any:
@@ -123,9 +124,8 @@ def restored_optimizer_state(model: Adaptive, values: Mapping[str, Any]) -> Any:
             f"The optimiser does not fit this file: their states differ in {min(differing)[0]}. "
             "Give the one that the state was made with; `rebase` can then change it."
         )
-    return jax.tree.structure(blank).unflatten(
-        values[name].astype(leaf.dtype) for name, leaf in wanted.items()
-    )
+    leaves = [values[name].astype(leaf.dtype) for name, leaf in wanted.items()]
+    return jax.tree.unflatten(jax.tree.structure(blank), leaves)
 
 
 def _is_gap(node: Any) -> bool:
