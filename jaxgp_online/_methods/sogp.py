@@ -1,5 +1,6 @@
 """Sparse online Gaussian processes: every row is learnt, on a dictionary of basis points."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ from .weights import WeightPosterior
 
 _CAUTION = 3.0  # anything from 3 to 10 does about as well
 _FADES_PER_HALF_LIFE = 10
+_LATE_ROUNDING = 4e-8  # the error in a prediction that `absorb` may trade for speed
 
 
 class _Candidate(NamedTuple):
@@ -263,14 +265,37 @@ class SOGP(Method):
         return State(self, state.num_seen + count, new), info, count
 
     def _moments(self, posterior: WeightPosterior, X: Array, y: Array, usable: Array) -> Array:
-        """What cheap updates on these rows say, as sums that add across blocks and devices."""
-        both = jnp.concatenate([posterior.root, -posterior.weights[None, :]])
-        columns = (both @ self._cross(posterior.points, X).T).at[-1].add(y)
-        columns = jnp.where(usable[None, :], columns, 0)
-        return columns @ columns.T
+        """What cheap updates on these rows say, as sums that add across blocks and devices.
+
+        Multiplying the sums by U, in `_absorb`, is half the work of multiplying each row. But it
+        squares the conditioning, so it is kept for dictionaries that can afford that.
+        """
+        points = posterior.points
+
+        def sums(columns: Array, weight: Array, whiten: bool) -> Array:
+            cross = self.kernel._gram(points.inputs, columns.T)
+            cross *= jnp.outer(points.mask.astype(weight.dtype), weight)
+            residual = weight * y - posterior.weights @ cross
+            design = posterior.root @ cross if whiten else cross
+            return jnp.pad(design @ design.T, (0, 1)).at[:-1, -1].set(design @ residual)
+
+        late, early = (functools.partial(sums, whiten=whiten) for whiten in (False, True))
+        return lax.cond(self._whitens_late(posterior), late, early, X.T, usable.astype(y.dtype))
 
     def _absorb(self, posterior: WeightPosterior, moments: Array) -> WeightPosterior:
-        return law.observe_moments(posterior, moments / self.noise_variance)
+        root = posterior.root
+        gram, projection = when(
+            self._whitens_late(posterior),
+            lambda raw: (root @ raw[0] @ root.T, root @ raw[1]),
+            (moments[:-1, :-1] / self.noise_variance, moments[:-1, -1] / self.noise_variance),
+        )
+        return law.observe_moments(posterior, gram, projection)
+
+    def _whitens_late(self, posterior: WeightPosterior) -> Array:
+        trace = self.kernel._diagonal(posterior.points.inputs).sum(where=posterior.points.mask)
+        condition = trace * squared_norms(posterior.whitener, 0).sum()  # an upper bound, for K
+        signal_to_noise = trace / posterior.points.size / self.noise_variance
+        return jnp.finfo(trace.dtype).eps * condition * signal_to_noise < _LATE_ROUNDING
 
     @property
     def _projects(self) -> bool:

@@ -83,9 +83,8 @@ def observe(posterior: WeightPosterior, design: Array, values: Array) -> WeightP
     return _condition(posterior, upper[:slots, :slots].T, upper[:slots, slots])
 
 
-def observe_moments(posterior: WeightPosterior, moments: Array) -> WeightPosterior:
-    """`observe`, given only A'A for A = [design, values]."""
-    gram, projection = moments[:-1, :-1], moments[:-1, -1]
+def observe_moments(posterior: WeightPosterior, gram: Array, projection: Array) -> WeightPosterior:
+    """`observe`, given only design' design and design' values."""
     rounding = jnp.finfo(gram.dtype).eps * 4 * jnp.diagonal(gram)
     factor = _cholesky_with_jitter(gram + identity_like(gram), rounding)
     return _condition(posterior, factor, solve_triangular(factor, projection, lower=True))
