@@ -1,5 +1,7 @@
 """The command's picture: the fits where there is one input, else the learning curves."""
 
+from typing import Any
+
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
@@ -52,7 +54,11 @@ def _learning_curves(problem: Problem, runs: list[Run]) -> Figure:
     restore = problem.target_scale.restore
     for run in runs:
         line = "-" if run.tuned else ":"
-        style = {"label": _label(run), "color": _COLOURS[run.method], "linestyle": line}
+        style: dict[str, Any] = {
+            "label": _label(run),
+            "color": _COLOURS[run.method],
+            "linestyle": line,
+        }
         info = run.info._replace(mean=restore(run.info.mean))
         plot.error(info, restore(problem.y), ax=errors, **style)
         plot.order(info, ax=orders, **style)

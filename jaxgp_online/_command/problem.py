@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,10 +29,10 @@ class Scale(NamedTuple):
         spread = np.where(np.ptp(relative, axis=0) > 0, relative.std(axis=0) * size, 1.0)
         return cls(relative.mean(axis=0) * size, spread)
 
-    def standardise(self, values: np.ndarray) -> np.ndarray:
+    def standardise(self, values: Any) -> Any:
         return (values - self.centre) / self.spread
 
-    def restore(self, values: np.ndarray) -> np.ndarray:
+    def restore(self, values: Any) -> Any:
         return values * self.spread + self.centre
 
 
