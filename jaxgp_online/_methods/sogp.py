@@ -29,7 +29,7 @@ from .base import Forecast, Method, block_info, code, pooled_points
 from .reprojection import reproject
 from .weights import WeightPosterior
 
-_CAUTION = 3.0  # anything from 3 to 10 does about as well
+CAUTION = 3.0  # anything from 3 to 10 does about as well
 _FADES_PER_HALF_LIFE = 10
 _LATE_ROUNDING = 4e-8  # the error in a prediction that `absorb` may trade for speed
 
@@ -198,7 +198,7 @@ class SOGP(Method):
         variance = row.total + row.novelty
         own_score = (row.residual**2 / row.total) * (row.novelty / variance)
         if self.admission == "cautious":
-            rival = _CAUTION * law.scores(row.weights, posterior.spread, mask).min()
+            rival = CAUTION * law.scores(row.weights, posterior.spread, mask).min()
         else:
             direction = -row.explained @ posterior.whitener
             gain = row.gain + direction
@@ -208,8 +208,7 @@ class SOGP(Method):
         return novel & ((posterior.points.size < self.capacity) | (own_score > rival))
 
     def _fade_period(self, now: Array) -> Array:
-        rows = lax.stop_gradient(self.half_life) / _FADES_PER_HALF_LIFE
-        return jnp.clip(rows, 1, 2**30).astype(now.dtype)
+        return (self.half_life / _FADES_PER_HALF_LIFE).clip(1, 2**30).astype(now.dtype)
 
     def _fades(self, now: Array) -> Array:
         if self.half_life is None:

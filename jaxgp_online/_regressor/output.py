@@ -14,9 +14,17 @@ from .._prediction import predict
 from .._state import State
 from .._stream import update
 from .learner import Learner, commit, tune_now
+from .quick import Forecast, Quick
 from .settings import Settings
 
 _MOST_SINGLE_STEPS = 8
+
+
+class _QuickEntry(NamedTuple):
+    applied: int
+    quick: Quick
+    query: bytes = b""  # the last input predicted, which is usually the next one learnt
+    forecast: Forecast | None = None
 
 
 class Tip:
@@ -27,6 +35,7 @@ class Tip:
 
     def __init__(self) -> None:
         self.entry: tuple[int, Any, tuple, tuple] | None = None
+        self.quick: _QuickEntry | None = None
 
     def __reduce__(self) -> tuple:
         return Tip, ()  # JAX arrays would come back from a pickle as float32
@@ -99,9 +108,36 @@ class Output(NamedTuple):
         return mean + self.offset, variance * self.learner.monitor.calibration
 
     def predict_one(self, x: np.ndarray, noise: bool) -> tuple[float, float]:
-        """Learn the pending row, if any, and predict at `x`, in a single compiled call."""
         if self.learner.fit is None:
             return 0.0, 1.0
+        is_quick = self.tip.quick is not None or Quick.suits(self.model)
+        mean, variance = (self._in_numpy if is_quick else self._in_one_call)(x, noise)
+        return mean + self.offset, variance * self.learner.monitor.calibration
+
+    def _in_numpy(self, x: np.ndarray, noise: bool) -> tuple[float, float]:
+        entry = self.tip.quick
+        if entry is None or not 0 <= len(self.pending) - entry.applied <= _MOST_SINGLE_STEPS:
+            entry = _QuickEntry(len(self.pending), Quick.of(self._newest_state()))
+        _, quick, query, forecast = entry
+        for row in self.pending[entry.applied :]:
+            if forecast is None or row[:-1].tobytes() != query:
+                forecast = quick.forecast(row[:-1])
+            target = row.item(-1) - self.offset
+            quick = quick.updated(forecast, target) or Quick.of(
+                update(quick.state(), row[None, :-1], [target])[0]
+            )
+            forecast = None
+        forecast = quick.forecast(x)
+        self.tip.quick = _QuickEntry(len(self.pending), quick, x.tobytes(), forecast)
+        variance = forecast.unexplained + forecast.spread + noise * quick.basis.noise
+        return forecast.mean, float(variance)
+
+    def _newest_state(self) -> State:
+        assert self.learner.fit is not None
+        return self.state() if self.pending else self.learner.fit.state
+
+    def _in_one_call(self, x: np.ndarray, noise: bool) -> tuple[float, float]:
+        """Learn the pending row, if any, and predict at `x`, in a single compiled call."""
         if len(self.pending) - self._entry()[0] > _MOST_SINGLE_STEPS:
             self.state()
         applied, structure, model, rest = self._entry()
@@ -111,7 +147,7 @@ class Output(NamedTuple):
             rest, moments = structure.learn_and_predict(model, rest, packed)
         self.tip.entry = len(self.pending), structure, model, rest
         mean, *variances = np.asarray(moments).tolist()
-        return mean + self.offset, variances[noise] * self.learner.monitor.calibration
+        return mean, variances[noise]
 
     def _entry(self) -> tuple[int, Any, tuple, tuple]:
         entry = self.tip.entry
