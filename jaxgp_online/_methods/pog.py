@@ -108,6 +108,11 @@ class POG(SubsetMethod):
     def epsilon(self) -> Any:
         return self._epsilon if self._schedule is None else self._schedule
 
+    @property
+    def _block_size(self) -> int:
+        # A large dictionary keeps so many rows that most of a long block would be wasted.
+        return 16 if self.capacity >= 300 else super()._block_size
+
     def _learn(
         self,
         posterior: SubsetPosterior,
@@ -254,11 +259,14 @@ def _status(allowed: Array, full: Any) -> Array:
 def _remove(posterior: SubsetPosterior, slot: Array) -> SubsetPosterior:
     whitener, row = eliminate(posterior.whitener, slot)
     weights = posterior.weights - row * (posterior.weights[slot] / row[slot])
+    # Subtracting saves a pass over W, unless it cancels most of the digits.
+    precision = (posterior.precision - row**2).at[slot].set(0)
+    cancelled = (precision < 1e-2 * posterior.precision).at[slot].set(False).any()
     return SubsetPosterior(
         posterior.points.remove(slot),
         weights.at[slot].set(0),
         whitener,
-        squared_norms(whitener, 0),
+        when(cancelled, lambda _: squared_norms(whitener, 0), precision),
         posterior.noise,
         posterior.edits + 1,
     )
