@@ -14,7 +14,9 @@ from ._state import Info, State
 _LULL_ROWS = 6
 # XLA would split each pass over a matrix across CPU threads. Waking them costs more than these
 # passes do. Only an outermost `jit` takes options.
-ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+COMPILER_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+if jax.__version_info__ < (0, 11):
+    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # the older ones compile twice as fast
 
 
 @precise

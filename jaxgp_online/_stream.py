@@ -17,7 +17,7 @@ from ._state import Info, Model, State, counter_dtype
 _CHUNK_ROWS = 1024
 
 _step = jax.jit(_driver.one_step)
-_run_chunk = jax.jit(_driver.run, compiler_options=_driver.ONE_THREAD)
+_run_chunk = jax.jit(_driver.run, compiler_options=_driver.COMPILER_OPTIONS)
 _run_traced = jax.jit(_driver.run_traced)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._driver import ONE_THREAD, one_step
+from .._driver import COMPILER_OPTIONS, one_step
 from .._prediction import predict
 from .._state import State
 from .._stream import update
@@ -179,4 +179,4 @@ def _structure(tree: Any) -> _Structure:
             [mean, variance, variance + state.model.noise_variance]
         )
 
-    return _Structure(tree, jax.jit(learn_and_predict, compiler_options=ONE_THREAD))
+    return _Structure(tree, jax.jit(learn_and_predict, compiler_options=COMPILER_OPTIONS))
