@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+import reprlib
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
@@ -57,8 +58,8 @@ def exp_of(leaf: Leaf) -> Leaf:
 
 
 def whole_number(name: str, value: Any, *, least: int = 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, but got {value!r}.")
+    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+        raise TypeError(f"{name} must be a whole number, but got {reprlib.repr(value)}.")
     if (number := operator.index(value)) < least:
         raise ValueError(f"{name} must be at least {least}, but got {number}.")
     return number

@@ -1,6 +1,7 @@
 """The verbs that read a state: `predict` and `sample`."""
 
 import functools
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -54,7 +55,10 @@ def sample(state: State, key: Array) -> Callable[[Any], Array]:
     """
     _rows.check_state(state)
     if not _is_key(key):
-        raise TypeError(f"key must be a JAX key such as `jax.random.key(0)`, but got {key!r}.")
+        raise TypeError(
+            f"key must be a JAX key such as `jax.random.key(0)`, but got {reprlib.repr(key)}. "
+            "To draw at X, call `sample(state, key)(X)`."
+        )
     state = state.model._unwrap(state)
     return jax.tree_util.Partial(_call_draw, state, *_draw(state, key))
 

@@ -23,6 +23,11 @@ def check_model(model: Any) -> None:
 
 
 def check_state(state: Any) -> None:
+    if hasattr(state, "partial_fit"):
+        raise TypeError(
+            "Expected a state, but got a regressor. It has its own methods: `partial_fit`, "
+            "`predict`, `sample_y` and `predict_function`."
+        )
     if not isinstance(state, State):
         raise TypeError(
             f"Expected a state, but got {type(state).__name__}. Make one with `init(model, "
@@ -80,7 +85,11 @@ def as_inputs(state: State, X: Any) -> Rows:
     if X.shape == (0,) or (X.ndim == 1 and width == 1):
         X = X.reshape(len(X), width)
     if X.ndim != 2 or X.shape[1] != width:
-        hint = " For a single point, pass `x[None]`." if X.shape == (width,) or not X.ndim else ""
+        hint = (
+            " For a single point, pass `[x]` or `x[None]`."
+            if X.shape == (width,) or not X.ndim
+            else ""
+        )
         raise ValueError(
             f"X must have shape (rows, {width}), since the state was made for {width} "
             f"input(s), but has shape {X.shape}.{hint}"

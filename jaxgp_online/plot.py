@@ -64,7 +64,7 @@ def posterior(
 
     ax = ax or plt.gca()
     colour = ax.plot(grid, mean, **{"label": "mean", **style})[0].get_color()
-    band = f"{100 * level:g}% band"
+    band = f"{100 * level:g}% band" + ("" if noise else ", without noise")
     ax.fill_between(grid, mean - reach, mean + reach, color=colour, alpha=0.2, lw=0, label=band)
     if len(x):
         ax.scatter(x, y, s=8, color="0.55", lw=0, label="data")

@@ -109,7 +109,7 @@ def test_a_dict_is_read_by_its_keys():
     for wrong in ({"depth": depth, "height": 1.0}, collections.Counter(depth=1, height=1)):
         with pytest.raises(ValueError, match=r"lacks \['speed'\] and has \['height'\]"):
             model.learn_one(wrong, 1.0)
-    with pytest.raises(ValueError, match="3 inputs, but needs 2"):
+    with pytest.raises(ValueError, match="3 entries, but needs 2"):
         model.predict_one([1.0, 2.0, 3.0])
 
 

@@ -122,12 +122,13 @@ def test_pog_fits_within_its_capacity():
 
 
 def test_a_given_kernel_is_the_start_in_the_users_units():
-    kernel = gp.kernels.RBF(1.5 * SCALE, 0.3)
+    kernel = gp.kernels.RBF(0.5 * SCALE, 0.3)
     model = quick(kernel=kernel).fit(X[:20], y[:20])
-    assert_allclose(model.kernel_.lengthscale, 1.5 * SCALE)
+    assert_allclose(model.kernel_.lengthscale, 0.5 * SCALE)
 
-    # Nothing is pruned yet, so this is the exact GP around the mean of the committed rows.
-    scaled = np.concatenate([X[:20], X_TEST]) / (1.5 * SCALE)
+    # Nothing is pruned, so this is the exact GP around the mean of the committed rows.
+    assert model.model_order_ == 20
+    scaled = np.concatenate([X[:20], X_TEST]) / (0.5 * SCALE)
     K = 0.3 * np.exp(-0.5 * ((scaled[:, None] - scaled[:20]) ** 2).sum(-1))
     noise, level = model.noise_variance_ / model.calibration_, y[:16].mean()
     expected = level + K[20:] @ np.linalg.solve(K[:20] + noise * np.eye(20), y[:20] - level)

@@ -384,6 +384,7 @@ def test_version_1_files_give_their_predictions_and_can_learn(kind):
     assert_allclose(predictions(loaded, inputs), expected, rtol=tolerance, atol=tolerance)
 
     if kind == "regressor":
+        assert_allclose(loaded.predict_one(inputs[0]), expected[0, 0], rtol=tolerance)
         loaded.partial_fit(pd.DataFrame(cases.X[:24], columns=cases.NAMES), np.ones((24, 2)))
         assert_array_equal(loaded.n_samples_seen_, 64)
     else:  # traced and not compiled, which is enough to check every shape and type

@@ -166,7 +166,7 @@ def test_target_by_name_or_number(read):
     [
         (" \n", "empty"),
         ("a,b,y\n", "no rows of numbers"),
-        (gzip.compress(CLEAN.encode())[:-9], "truncated"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated"),
         ("y\n1\n2\n", "no input column"),
         ("y\n1,5\n2,5\n", "line 2 has 2 cells, but line 1 has 1"),
         ("t,y\nu,1\nv,2\n", "no input column.*'t': it holds text"),

@@ -117,6 +117,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if not self.__sklearn_is_fitted__():
             return self._learn_first(x, y)
         values = features.read_one(x, self._keys, self.n_features_in_)
+        self._check_settings_unchanged()
         if len(self._outputs) == 1 and features.is_plain_target(y):
             queued = self._outputs[0].queued(np.array([*values, y], np.float64))
             if queued is not None:

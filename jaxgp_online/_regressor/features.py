@@ -15,6 +15,11 @@ _UNCHANGED = "The model is as it was before this call."
 def read_inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
     """`X` as floats. If `reset`, `estimator` notes its columns, and otherwise they are checked."""
     _refuse_dates(X)
+    if isinstance(X, Mapping) or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
+        raise TypeError(
+            "X must be an array or a frame. For dicts, use `predict_one` and `learn_one`, or pass "
+            "`pandas.DataFrame(X)`."
+        )
     X = _unmasked(X)
     X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
     bad = ~(np.abs(X) < _LARGEST)
@@ -33,7 +38,12 @@ def read_targets(y: Any, count: int) -> np.ndarray:
     if y is None:
         raise ValueError("OnlineGPRegressor requires y to be passed, but the target y is None.")
     y = _unmasked(y)
-    y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y")
+    try:
+        y = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False)
+    except ValueError as error:
+        raise ValueError(
+            f"y must hold a number, or one per target, for each row: {error}"
+        ) from None
     if len(y) != count:
         raise ValueError(f"X has {count} rows but y has {len(y)}. Give one target row for each.")
     y = y.reshape(count, -1)
@@ -58,7 +68,7 @@ def read_one(x: Any, keys: Sequence[Any] | None, width: int | None) -> list[floa
         values = list(x) if np.iterable(x) and not isinstance(x, str) else [x]
     if not values or width not in (None, len(values)):
         raise ValueError(
-            f"x has {len(values)} inputs, but needs {width or 'at least 1'}. For many rows, use "
+            f"x has {len(values)} entries, but needs {width or 'at least 1'}. For many rows, use "
             "`partial_fit` or `predict`."
         )
     try:
@@ -72,7 +82,7 @@ def read_one(x: Any, keys: Sequence[Any] | None, width: int | None) -> list[floa
     name = (keys or list(as_mapping(x) or range(len(values))))[column]
     raise ValueError(
         f"x holds {_spelt(values[column])} in column {_quoted(name)}, which must be a finite "
-        f"number. Encode, impute or drop it. {_UNCHANGED}"
+        f"number. Convert, impute or drop it. {_UNCHANGED}"
     )
 
 
@@ -116,9 +126,10 @@ def _by_keys(x: Mapping, keys: Sequence[Any] | None, width: int | None) -> list[
             pass
     missing = [key for key in wanted if key not in x]
     extra = [key for key in x if key not in wanted]
+    faults = [f"lacks {missing}"] * bool(missing) + [f"has {extra} besides"] * bool(extra)
     raise ValueError(
-        f"x must have the keys that the model has learnt from, {list(wanted)}, but it lacks "
-        f"{missing} and has {extra} besides. Give every row the same inputs."
+        f"x must have the keys that the model has learnt from, {list(wanted)}, but it "
+        f"{' and '.join(faults)}. Give every row the same inputs."
     )
 
 
