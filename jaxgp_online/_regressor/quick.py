@@ -77,7 +77,8 @@ class Quick(NamedTuple):
     def state(self) -> State:
         old = self.basis.state
         posterior = old._posterior._replace(root=self.law[:-1], weights=self.law[-1])
-        return State(old.model, np.asarray(old.num_seen + self.learnt), posterior)
+        seen: Any = np.asarray(old.num_seen + self.learnt)
+        return State(old.model, seen, posterior)
 
     def forecast(self, x: np.ndarray) -> Forecast:
         basis = self.basis
