@@ -45,6 +45,16 @@ def sorted_streams(name: str, data: common.Split) -> Iterator[list[Any]]:
         yield [name, column + 1, common.smse(regressor.predict(data.X_test), data.y_test)]
 
 
+def few_relevant_inputs() -> list[Any]:
+    """8,000 rows of 32 standard normal inputs, of which the 4th, 12th and 28th matter."""
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(10_000, 32)), 0.1 * rng.normal(size=10_000)
+    y = np.sin(2 * X[:, 3]) + X[:, 11] * np.tanh(X[:, 27]) + noise
+    regressor = gp.OnlineGPRegressor().fit(X[:8000], y[:8000])
+    error = np.mean((regressor.predict(X[8000:]) - y[8000:]) ** 2) / np.mean(noise[8000:] ** 2)
+    return [sorted((np.argsort(regressor.kernel_.lengthscale)[:3] + 1).tolist()), float(error)]
+
+
 PARTS = {
     "ours": (ours, ["data", "SMSE", "95% coverage", "seconds"], DATA_SETS),
     "others": (others, ["data", *rivals.RIVER, f"scikit-learn GP, {SKLEARN_ROWS} rows"], DATA_SETS),
@@ -54,11 +64,18 @@ PARTS = {
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["ours", "others"])
+    parser.add_argument(
+        "--parts", nargs="+", choices=[*PARTS, "relevance"], default=["ours", "others"]
+    )
     parser.add_argument("--names", nargs="+", help="the data sets")
     options = parser.parse_args()
     common.configure(options)
-    for measure, header, names in map(PARTS.__getitem__, options.parts):
+    for part in options.parts:
+        if part == "relevance":
+            header = ["inputs with the shortest lengthscales", "squared error over the noise's"]
+            common.print_table(header, [few_relevant_inputs()])
+            continue
+        measure, header, names = PARTS[part]
         sets = ((name, common.load(options.data, name)) for name in options.names or names)
         common.print_table(header, (row for name, data in sets for row in measure(name, data)))
 

@@ -2,6 +2,8 @@
 
 import argparse
 import functools
+import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -42,10 +44,15 @@ EXPERIMENTS = [*ON_SINC, *ON_FILES]
 
 def main() -> None:
     options = parse_options()
-    jax.config.update("jax_enable_x64", True)
+    names = [name for name in EXPERIMENTS if name.startswith(tuple(options.only or [""]))]
     began = time.perf_counter()
-    for name in EXPERIMENTS:
-        if name.startswith(tuple(options.only or [""])) and (result := run(name, options)):
+    # The experiments are too small to keep several cores busy, so each takes one.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+        outcomes = pool.imap(functools.partial(run, options=options), names)
+        for name, result in zip(names, outcomes, strict=True):
+            if result is None:
+                continue
             if options.docs is not None:
                 results.publish(result, options.docs)
             heading = f"## {name} (done after {time.perf_counter() - began:.0f} s)"
@@ -53,10 +60,11 @@ def main() -> None:
 
 
 def run(name: str, options: argparse.Namespace) -> results.Result | None:
+    jax.config.update("jax_enable_x64", True)
     if name in ON_SINC:
         return ON_SINC[name](options.seeds)
     if not (file := real_data.path(options.data, ON_FILES[name])).is_file():
-        print(f"Skipped {name}: there is no {file}. Give its folder with --data.")
+        print(f"Skipped {name}: there is no {file}. Give its folder with --data.", flush=True)
         return None
     return real_data.run(options.data, ON_FILES[name])
 
@@ -69,6 +77,7 @@ def parse_options() -> argparse.Namespace:
     add("--seeds", type=int, default=SEEDS, help="the number of sinc streams (default: 50)")
     add("--data", type=Path, default=ROOT.parent / "shared" / "data", help="holds pog_*.csv.gz")
     add("--docs", type=Path, help="where to write (default: docs, unless --seeds is changed)")
+    add("--jobs", type=int, default=2, help="experiments to run at once (default: 2)")
     options = parser.parse_args()
     if options.seeds < 2:
         parser.error("--seeds must be at least 2, to give intervals")

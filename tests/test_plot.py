@@ -28,7 +28,10 @@ def drawn(ax, label):
 
 @pytest.mark.parametrize(
     ("options", "label", "deviations"),
-    [({}, "95% band, without noise", 1.959964), ({"level": 0.5, "noise": True}, "50% band", 0.674490)],
+    [
+        ({}, "95% band, without noise", 1.959964),
+        ({"level": 0.5, "noise": True}, "50% band", 0.674490),
+    ],
 )
 def test_posterior_draws_the_prediction(run, ax, options, label, deviations):
     assert plot.posterior(run[0], limits=(-5, 4), ax=ax, **options) is ax
