@@ -15,7 +15,7 @@ _UNCHANGED = "The model is as it was before this call."
 def read_inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
     """`X` as floats. If `reset`, `estimator` notes its columns, and otherwise they are checked."""
     _refuse_dates(X)
-    if isinstance(X, Mapping) or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
+    if type(X) is dict or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
         raise TypeError(
             "X must be an array or a frame. For dicts, use `predict_one` and `learn_one`, or pass "
             "`pandas.DataFrame(X)`."

@@ -1,0 +1,51 @@
+"""The default `fit` on the report's sinc task, from random starting values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import common
+import numpy as np
+
+import jaxgp_online as gp
+
+GRID = np.linspace(-20, 20, 20)[:, None]
+CASES = [(gp.POG, 17), (gp.POG, 51), (gp.SOGP, 17), (gp.SOGP, 51)]
+
+
+def outcome(method: Any, order: int, objective: Any, seed: int) -> list[float]:
+    """The error with no tuning, the error after `fit`, and the learnt noise variance."""
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-20, 20, (160, 1))
+    y = 5 * np.sinc(X[:, 0] / 10) + rng.normal(size=160)
+    lengthscale, variance, noise = 10 ** rng.uniform(-1, 1, 3)
+    start = method(gp.kernels.RBF(lengthscale, variance), noise, capacity=order)
+    tuned, _ = gp.fit(start, X, y, objective)
+    means = [gp.predict(gp.update(gp.init(m, 1), X, y)[0], GRID)[0] for m in (start, tuned)]
+    errors = np.abs(np.array(means) - 5 * np.sinc(GRID[:, 0] / 10)).mean(axis=1)
+    return [*errors, float(tuned.noise_variance)]
+
+
+def rows(options: Any) -> Iterator[list[Any]]:
+    for name in options.objectives:
+        for method, order in CASES[: options.cases]:
+            objective, seeds = getattr(gp.objectives, name), range(options.seeds)
+            before, after, noise = np.transpose(
+                [outcome(method, order, objective, s) for s in seeds]
+            )
+            error = f"{after.mean():.3f} ± {after.std(ddof=1) / len(after) ** 0.5:.3f}"
+            yield [name, method.__name__, order, before.mean(), error, np.median(noise)]
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--objectives", nargs="+", default=["prequential", "dictionary"])
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--cases", type=int, default=len(CASES), help="run only the first few")
+    options = parser.parse_args()
+    common.configure(options)
+    header = ["objective", "method", "order", "untuned error", "error ± s.e.", "median noise"]
+    common.print_table(header, rows(options))
+
+
+if __name__ == "__main__":
+    main()
