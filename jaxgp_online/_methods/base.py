@@ -85,7 +85,7 @@ class Method(Model):
     def _block_size(self) -> int:
         # From 32, OpenBLAS spreads a block's triangular solves over threads: slower on an idle
         # machine, and tens of times slower on a busy one.
-        return 16 if self.capacity < 64 else 30
+        return 16 if self.capacity < 64 else 28
 
     @property
     def _projects(self) -> bool:
