@@ -76,16 +76,20 @@ def long_stream(options: Any, name: str, marks: tuple[int, int]) -> list[Any]:
 
 def main() -> None:
     parser = common.parser(__doc__, devices=True)
-    parser.add_argument("--only", choices=["fleet", "long"])
+    parser.add_argument("--only", choices=["fleet", "SOGP", "POG", "Adaptive"])
     options = parser.parse_args()
     common.configure(options)
-    if options.only != "long":
+    if options.only in (None, "fleet"):
         header = ["method", "rows per stream", "µs per row, 1,000 vmapped", "one alone", "ratio"]
         common.print_table(header, fleet(500))
     if options.only != "fleet":
         cases = [("SOGP", (10**6, 10**7)), ("POG", (10**6, 10**7)), ("Adaptive", (36_000, 360_000))]
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            rows = (pool.apply(long_stream, (options, *case)) for case in cases)
+            rows = (
+                pool.apply(long_stream, (options, *case))
+                for case in cases
+                if options.only in (None, case[0])
+            )
             common.print_table(["method", *["rows", "µs per row", "peak MB"] * 2], rows)
 
 
