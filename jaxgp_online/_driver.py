@@ -12,11 +12,16 @@ from ._linalg import precise
 from ._state import Info, State
 
 _LULL_ROWS = 6
-# XLA would split each pass over a matrix across CPU threads. Waking them costs more than these
-# passes do. Only an outermost `jit` takes options.
-COMPILER_OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-if jax.__version_info__ < (0, 11):
-    COMPILER_OPTIONS["xla_cpu_use_fusion_emitters"] = False  # the older ones compile twice as fast
+
+
+def compiler_options(in_place: bool) -> dict[str, Any]:
+    """Options for the outermost `jit` around these loops; an inner one takes none."""
+    # XLA would split each pass over a matrix across CPU threads, which cost more to wake.
+    options: dict[str, Any] = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if not in_place and jax.__version_info__ < (0, 11):
+        # The older emitters compile faster, but do not vectorise a pass that works in place.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return options
 
 
 @precise

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Outer = tuple[Array, Array]  # the two vectors of an outer product
 
 
 def precise(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -69,6 +70,19 @@ def invert_lower(factor: Array) -> Array:
     return solve_triangular(factor, identity_like(factor), lower=True)
 
 
+def invert_small_lower(factor: Array) -> Array:
+    """`invert_lower` for a block's factor, in strips that OpenBLAS solves on one thread.
+
+    From 1,024 entries it wakes more: slower on an idle machine, and far slower on a busy one.
+    """
+    size = len(factor)
+    if size**2 < 1024:
+        return invert_lower(factor)
+    strips = identity_like(factor).reshape(size, 4, -1)
+    solve = functools.partial(solve_triangular, factor, lower=True)
+    return jax.vmap(solve, in_axes=1, out_axes=1)(strips).reshape(size, size)
+
+
 def inverse_root(matrix: Array, mask: Array) -> Array:
     """W such that W'W is the inverse of the used part of `matrix`."""
     return restrict(invert_lower(cholesky(complete(matrix, mask))), mask)
@@ -80,19 +94,44 @@ def squared_norms(matrix: Array, axis: int) -> Array:
     return ones @ (matrix * matrix) if axis == 0 else (matrix * matrix) @ ones
 
 
-def eliminate(root: Array, slot: Array) -> tuple[Array, Array]:
+def applied_to_rows(matrix: Array, rows: Array) -> Array:
+    """rows @ matrix.T. For one row, XLA is several times faster with the matrix on the left."""
+    return (matrix @ rows[0])[None] if len(rows) == 1 else rows @ matrix.T
+
+
+class Edited(NamedTuple):
+    """A matrix plus outer products that are not added yet, so that all of them cost one pass."""
+
+    base: Array
+    terms: tuple[Outer, ...] = ()
+
+    def plus(self, left: Array, right: Array) -> "Edited":
+        return Edited(self.base, (*self.terms, (left, right)))
+
+    def row(self, index: Array) -> Array:
+        return sum((left[index] * right for left, right in self.terms), self.base[index])
+
+    def column(self, index: Array) -> Array:
+        return sum((left * right[index] for left, right in self.terms), self.base[:, index])
+
+    def premultiplied(self, vector: Array) -> Array:
+        return sum(((vector @ left) * right for left, right in self.terms), vector @ self.base)
+
+    def value(self, mask: Array) -> Array:
+        return restrict(sum((jnp.outer(*term) for term in self.terms), self.base), mask)
+
+
+def elimination(root: Edited, slot: Array) -> tuple[Outer, Array]:
     """Condition the law with covariance root'root on its variable `slot` being zero.
 
-    A Householder reflection gathers column `slot` into row `slot`. Returns the root without
-    that row and column, and the row itself.
+    A Householder reflection gathers column `slot` into row `slot`. Returns the outer product that
+    it adds, and that row. The new root is what is left without that row and column.
     """
-    is_slot = jnp.arange(len(root)) == slot
-    column = root @ is_slot.astype(root.dtype)  # a slice here would make XLA copy the matrix
+    column = root.column(slot)
     length = jnp.copysign(jnp.linalg.norm(column), column[slot])
-    mirror = column + jnp.where(is_slot, length, 0)
-    row = (column @ root) / -length
-    shift = (root[slot] - row) / mirror[slot]
-    return restrict(root - jnp.outer(mirror, shift), ~is_slot), row
+    mirror = column + jnp.where(jnp.arange(len(column), dtype=slot.dtype) == slot, length, 0)
+    row = root.premultiplied(column) / -length
+    return (mirror, (row - root.row(slot)) / mirror[slot]), row
 
 
 def sound_pivots(factor: Array, matrix: Array) -> Array:

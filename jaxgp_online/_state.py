@@ -158,6 +158,11 @@ class Model(Parameterised):
         """`state`, moved to this model."""
 
     @property
+    def _works_in_place(self) -> bool:
+        """Whether passes that rewrite a large matrix in place take much of its time."""
+        return False
+
+    @property
     @abc.abstractmethod
     def _block_size(self) -> int:
         """The number of rows that `_skim` is best given."""

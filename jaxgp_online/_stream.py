@@ -14,10 +14,9 @@ from ._linalg import precise
 from ._parameters import cast_floats, is_traced, whole_number
 from ._state import Info, Model, State, counter_dtype
 
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS = 4096
 
 _step = jax.jit(_driver.one_step)
-_run_chunk = jax.jit(_driver.run, compiler_options=_driver.COMPILER_OPTIONS)
 _run_traced = jax.jit(_driver.run_traced)
 
 
@@ -80,14 +79,19 @@ def update(state: State, X: Any, y: Any) -> tuple[State, Info]:
     if not jax.typeof(state.num_seen).sharding.mesh.empty:
         state = jax.device_get(state)  # or every device of the mesh would repeat the work
     # Chunks of one shape, so that batches of every length share one compilation.
-    logs = []
+    run_chunk, logs = _chunk_runner(state.model._works_in_place), []
     for start in range(0, len(y), _CHUNK_ROWS):
         chunk = [rows[start : start + _CHUNK_ROWS] for rows in (X, y)]
         padded = (_rows.pad(rows, _CHUNK_ROWS) for rows in chunk)
-        state, log = _run_chunk(state, *padded, np.int32(len(chunk[1])))
+        state, log = run_chunk(state, *padded, np.int32(len(chunk[1])))
         logs.append(log)
     info = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(y)], *logs)
     return state, jax.device_put(info)
+
+
+@functools.cache
+def _chunk_runner(in_place: bool) -> Any:
+    return jax.jit(_driver.run, compiler_options=_driver.compiler_options(in_place))
 
 
 def cast_model(model: Model, num_features: int, dtype: Any) -> Any:

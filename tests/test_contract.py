@@ -82,9 +82,9 @@ def test_update_is_the_scan_however_the_stream_is_cut(name, cuts):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_update_is_the_scan_on_a_long_batch(name):
-    inputs, targets = stream(8 * ROWS, seed=2)
+    inputs, targets = stream(15 * ROWS, seed=2)
     state, logs = gp.init(MODELS[name], 2), []
-    for batch in zip(np.split(inputs, 8), np.split(targets, 8), strict=True):
+    for batch in zip(np.split(inputs, 15), np.split(targets, 15), strict=True):
         state, info = jax.lax.scan(gp.step, state, batch)
         logs.append(info)
     info = gp.Info(*map(np.concatenate, zip(*logs, strict=True)))

@@ -96,3 +96,17 @@ def test_a_given_dictionary_may_repeat_points():
     state, _ = gp.update(gp.init(model, dictionary=repeated), X[:25], y[:25])
     expected = dense_posterior(model.kernel, NOISE, X[:25], y[:25], X_TEST)
     assert_trees_close(gp.predict(state, X_TEST, full_cov=True), expected, 1e-6)
+
+
+def test_update_is_the_scan_with_the_long_blocks_of_a_large_dictionary():
+    rng = np.random.default_rng(0)
+    inputs = rng.uniform(-3, 3, (1500, 3))
+    targets = np.sin(2 * inputs).prod(axis=1) + 0.1 * rng.normal(size=1500)
+    start = gp.init(gp.SOGP(gp.kernels.RBF(0.8), 0.01, capacity=300), 3)
+    (_, info), (_, expected) = (
+        gp.update(start, inputs, targets),
+        jax.lax.scan(gp.step, start, (inputs, targets)),
+    )
+    assert np.sum(info.status == gp.Status.SWAPPED) > 20
+    assert np.sum(info.status == gp.Status.CHEAP_UPDATE) > 500
+    assert_trees_close(info, expected)

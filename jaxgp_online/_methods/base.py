@@ -83,8 +83,6 @@ class Method(Model):
 
     @property
     def _block_size(self) -> int:
-        # From 32, OpenBLAS spreads a block's triangular solves over threads: slower on an idle
-        # machine, and tens of times slower on a busy one.
         return 16 if self.capacity < 64 else 28
 
     @property

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._control import all_finite, leading, select, when
-from .._linalg import eliminate, precise, squared_norms
+from .._linalg import Edited, elimination, precise, squared_norms
 from .._parameters import Leaf, Values, one_of, positive, whole_number
 from .._state import Info, State, Status
 from ..kernels import Kernel
@@ -257,13 +257,17 @@ def _status(allowed: Array, full: Any) -> Array:
 
 
 def _remove(posterior: SubsetPosterior, slot: Array) -> SubsetPosterior:
-    whitener, row = eliminate(posterior.whitener, slot)
+    points, before = posterior.points.remove(slot), Edited(posterior.whitener)
+    # Read in a branch of its own, W can then be rewritten in place; otherwise XLA copies it.
+    zeros, used = jnp.zeros_like(posterior.weights), posterior.points.mask[slot]
+    term, row = when(used, lambda _: elimination(before, slot), ((zeros, zeros), zeros))
+    whitener = before.plus(*term).value(points.mask)
     weights = posterior.weights - row * (posterior.weights[slot] / row[slot])
     # Subtracting saves a pass over W, unless it cancels most of the digits.
     precision = (posterior.precision - row**2).at[slot].set(0)
     cancelled = (precision < 1e-2 * posterior.precision).at[slot].set(False).any()
     return SubsetPosterior(
-        posterior.points.remove(slot),
+        points,
         weights.at[slot].set(0),
         whitener,
         when(cancelled, lambda _: squared_norms(whitener, 0), precision),

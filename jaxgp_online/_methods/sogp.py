@@ -12,10 +12,12 @@ from jax.typing import DTypeLike
 
 from .._control import leading, when
 from .._linalg import (
+    Edited,
+    applied_to_rows,
     by_precision,
     cholesky,
     identity_like,
-    invert_lower,
+    invert_small_lower,
     nugget,
     restrict,
     sound_pivots,
@@ -94,6 +96,15 @@ class SOGP(Method):
             raise TypeError(f"cheap_updates must be True or False, but got {cheap_updates!r}.")
         self.cheap_updates = bool(cheap_updates)
 
+    @property
+    def _block_size(self) -> int:
+        # XLA spreads a large dictionary's products over threads, which longer blocks wake less.
+        return 56 if self.capacity >= 300 else super()._block_size
+
+    @property
+    def _works_in_place(self) -> bool:
+        return self.capacity >= 128
+
     def _start(
         self, num_features: int, dtype: DTypeLike, dictionary: Array | None
     ) -> WeightPosterior:
@@ -112,7 +123,8 @@ class SOGP(Method):
 
     def _forecast(self, posterior: WeightPosterior, X: Array, now: Array) -> Forecast:
         cross = self._cross(posterior.points, X)
-        explained, uncertain = cross @ posterior.whitener.T, cross @ posterior.root.T
+        explained = applied_to_rows(posterior.whitener, cross)
+        uncertain = applied_to_rows(posterior.root, cross)
         prior = self.kernel._diagonal(X)
         return Forecast(cross @ posterior.weights, prior, cross, explained, uncertain)
 
@@ -140,29 +152,8 @@ class SOGP(Method):
         posterior = posterior._replace(spread=spread)
         admitted &= self._admits(posterior, row)
         full = posterior.points.size == self.capacity
-        slot = posterior.points.free_slot
-
-        def extend(carry: tuple) -> tuple:
-            posterior, uncertain, gain = carry
-            direction = (-row.explained @ posterior.whitener).at[slot].set(1)
-            border = direction / jnp.sqrt(row.novelty)
-            grown = WeightPosterior(
-                posterior.points.insert(slot, x, y, now),
-                posterior.weights,
-                posterior.whitener.at[slot].set(border),
-                posterior.root.at[slot].set(border),
-                (posterior.spread + border**2).at[slot].set(1 / row.novelty),
-            )
-            return grown, uncertain.at[slot].set(jnp.sqrt(row.novelty)), gain + direction
-
-        def delete_weakest(grown: WeightPosterior) -> WeightPosterior:
-            return law.delete_weakest(grown, grown.points.mask.at[slot].set(False))
-
         learnt = valid & (admitted | self.cheap_updates)
-        posterior, *vectors = when(admitted, extend, (posterior, forecast.uncertain, row.gain))
-        masked = [jnp.where(learnt, part, 0) for part in (*vectors, row.residual)]
-        posterior = self._potter(posterior, *masked)
-        posterior = when(admitted & full, delete_weakest, posterior)
+        posterior = self._take(posterior, row, forecast.uncertain, (x, y, now), learnt, admitted)
         if self.half_life is not None:
             persistence = self._persistence(self._fade_period(now))
             posterior = when(
@@ -175,16 +166,53 @@ class SOGP(Method):
     def _passed_over(self) -> Array:
         return code(Status.CHEAP_UPDATE if self.cheap_updates else Status.DROPPED)
 
-    def _potter(
-        self, posterior: WeightPosterior, uncertain: Array, gain: Array, residual: Array
+    def _take(
+        self,
+        posterior: WeightPosterior,
+        row: _Candidate,
+        uncertain: Array,
+        point: tuple[Array, Array, Array],
+        learnt: Array,
+        admitted: Array,
     ) -> WeightPosterior:
-        """Potter's square-root form of the Kalman update."""
-        noise = self.noise_variance
+        """Border both roots, make Potter's update and delete, in one pass over each root."""
+        old, noise = posterior.points, self.noise_variance
+        slot = old.free_slot
+
+        def extend(carry: tuple) -> tuple:
+            _, _, spread, uncertain, gain = carry
+            direction = (-row.explained @ posterior.whitener).at[slot].set(1)
+            border = direction / jnp.sqrt(row.novelty)
+            spread = (spread + border**2).at[slot].set(1 / row.novelty)
+            uncertain = uncertain.at[slot].set(jnp.sqrt(row.novelty))
+            return old.insert(slot, *point), border, spread, uncertain, gain + direction
+
+        unbordered = old, jnp.zeros_like(row.gain), posterior.spread, uncertain, row.gain
+        points, border, spread, *vectors = when(admitted, extend, unbordered)
+        uncertain, gain, residual = (jnp.where(learnt, v, 0) for v in (*vectors, row.residual))
         total = uncertain @ uncertain + noise
         shrink = uncertain / (total + jnp.sqrt(total) * jnp.sqrt(noise))
-        return posterior._replace(
-            weights=posterior.weights + gain * (residual / total),
-            root=posterior.root - jnp.outer(shrink, gain),
+        weights = posterior.weights + gain * (residual / total)
+        is_slot = (jnp.arange(self._slots) == slot).astype(border.dtype)
+        whitener = Edited(posterior.whitener).plus(is_slot, border)
+        root = Edited(posterior.root).plus(is_slot, border).plus(-shrink, gain)
+
+        # The margin keeps this an upper bound where the subtraction cancels.
+        narrowed = jnp.maximum(spread - gain**2 / total, 0) + 8 * jnp.finfo(spread).eps * spread
+        spread = jnp.where(admitted, narrowed, spread)
+        deletion = when(
+            admitted & (old.size == self.capacity),
+            lambda _: law.Deletion.of_weakest(weights, spread, old.mask, whitener, root),
+            law.Deletion.none(weights),
+        )
+        points = points.remove(deletion.slot)
+        terms = whitener.plus(*deletion.whitener).terms
+        return WeightPosterior(
+            points,
+            deletion.weights,
+            when(admitted, lambda base: Edited(base, terms).value(points.mask), whitener.base),
+            root.plus(*deletion.root).value(points.mask),
+            spread,
         )
 
     def _admits(self, posterior: WeightPosterior, row: _Candidate) -> Array:
@@ -232,7 +260,7 @@ class SOGP(Method):
             covariance, earlier = covariance * unit, 0 * earlier
         covariance += noise * unit
         factor = cholesky(covariance)
-        inverse, deviation = invert_lower(factor), jnp.diagonal(factor)
+        inverse, deviation = invert_small_lower(factor), jnp.diagonal(factor)
         surprise = inverse @ (y - forecast.mean)
         gains = uncertain @ old.root  # each row's, were it the first
         rows = _Candidate(
@@ -253,7 +281,8 @@ class SOGP(Method):
         new = old
         if self.cheap_updates:
             # Potter's update for a block. The barrier keeps a slow transpose out of the product.
-            inverse, softened = restrict(inverse, taken), invert_lower(factor + noise**0.5 * unit)
+            softened = invert_small_lower(factor + noise**0.5 * unit)
+            inverse = restrict(inverse, taken)
             gains, uncertain = (jnp.where(taken[:, None], part, 0) for part in (gains, uncertain))
             shrink = lax.optimization_barrier(restrict(softened, taken).T) @ inverse
             new = old._replace(
@@ -351,7 +380,7 @@ class SOGP(Method):
     def _shrink(self, posterior: WeightPosterior, now: Array) -> WeightPosterior:
         return lax.while_loop(
             lambda p: p.points.size > self.capacity,
-            lambda p: law.delete_weakest(p, p.points.mask),
+            law.delete_weakest,
             posterior,
         )
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from .._linalg import by_precision, inverse_root, squared_norms
+from .._linalg import applied_to_rows, by_precision, inverse_root, squared_norms
 from .._state import Points, State
 from .base import Forecast, Method, pooled_points
 
@@ -40,7 +40,7 @@ class SubsetMethod(Method):
 
     def _forecast(self, posterior: SubsetPosterior, X: Array, now: Array) -> Forecast:
         cross = self._faded_cross(posterior.points, X, now)
-        explained = cross @ posterior.whitener.T
+        explained = applied_to_rows(posterior.whitener, cross)
         prior = self.kernel._diagonal(X)
         return Forecast(cross @ posterior.weights, prior, cross, explained, cross[:, :0])
 

@@ -12,9 +12,11 @@ from jax.scipy.linalg import solve_triangular
 
 from .._control import all_finite
 from .._linalg import (
+    Edited,
+    Outer,
     cholesky,
     complete,
-    eliminate,
+    elimination,
     identity_like,
     invert_lower,
     nugget,
@@ -49,14 +51,38 @@ def prior(points: Points, factor: Array) -> WeightPosterior:
     return WeightPosterior.of(points, jnp.zeros_like(points.targets), whitener, whitener)
 
 
-def delete_weakest(posterior: WeightPosterior, among: Array) -> WeightPosterior:
-    """The KL-optimal deletion, which conditions both laws on the weakest weight being zero."""
-    spread = squared_norms(posterior.root, 0)
-    slot = jnp.argmin(scores(posterior.weights, spread, among))
-    whitener, _ = eliminate(posterior.whitener, slot)
-    root, row = eliminate(posterior.root, slot)
-    weights = (posterior.weights - row * (posterior.weights[slot] / row[slot])).at[slot].set(0)
-    return WeightPosterior(posterior.points.remove(slot), weights, whitener, root, spread)
+class Deletion(NamedTuple):
+    """The KL-optimal way to drop a point: condition both laws on its weight being zero."""
+
+    slot: Array
+    weights: Array  # after it
+    whitener: Outer  # what it adds to W
+    root: Outer  # and to U
+
+    @classmethod
+    def none(cls, weights: Array) -> "Deletion":
+        zeros = jnp.zeros_like(weights)
+        return cls(jnp.int32(len(weights)), weights, (zeros, zeros), (zeros, zeros))
+
+    @classmethod
+    def of_weakest(
+        cls, weights: Array, spread: Array, among: Array, whitener: Edited, root: Edited
+    ) -> "Deletion":
+        slot = jnp.argmin(scores(weights, spread, among)).astype(jnp.int32)
+        term, row = elimination(root, slot)
+        weights = (weights - row * (weights[slot] / row[slot])).at[slot].set(0)
+        return cls(slot, weights, elimination(whitener, slot)[0], term)
+
+
+def delete_weakest(posterior: WeightPosterior) -> WeightPosterior:
+    whitener, root = Edited(posterior.whitener), Edited(posterior.root)
+    points, spread = posterior.points, squared_norms(posterior.root, 0)
+    deletion = Deletion.of_weakest(posterior.weights, spread, points.mask, whitener, root)
+    points = points.remove(deletion.slot)
+    matrices = whitener.plus(*deletion.whitener), root.plus(*deletion.root)
+    return WeightPosterior(
+        points, deletion.weights, *(matrix.value(points.mask) for matrix in matrices), spread
+    )
 
 
 def scores(weights: Array, spread: Array, mask: Array) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._driver import COMPILER_OPTIONS, one_step
+from .._driver import compiler_options, one_step
 from .._prediction import predict
 from .._state import State
 from .._stream import update
@@ -154,7 +154,8 @@ class Output(NamedTuple):
         if entry is None or entry[0] > len(self.pending):
             assert self.learner.fit is not None
             state = jax.device_put(self.learner.fit.state)
-            entry = self.tip.entry = (0, _structure(jax.tree.structure(state)), *_leaves(state))
+            structure = _structure(jax.tree.structure(state), state.model._works_in_place)
+            entry = self.tip.entry = (0, structure, *_leaves(state))
         return entry
 
 
@@ -170,7 +171,7 @@ def _leaves(state: State) -> tuple[tuple, tuple]:
 
 
 @functools.lru_cache(maxsize=64)
-def _structure(tree: Any) -> _Structure:
+def _structure(tree: Any, in_place: bool) -> _Structure:
     def learn_and_predict(model: tuple, rest: tuple, packed: Array) -> tuple[tuple, Array]:
         query, row = jnp.split(packed[:-1], 2)
         state, _ = one_step(tree.unflatten((*model, *rest)), (row, packed[-1]))
@@ -179,4 +180,4 @@ def _structure(tree: Any) -> _Structure:
             [mean, variance, variance + state.model.noise_variance]
         )
 
-    return _Structure(tree, jax.jit(learn_and_predict, compiler_options=COMPILER_OPTIONS))
+    return _Structure(tree, jax.jit(learn_and_predict, compiler_options=compiler_options(in_place)))
