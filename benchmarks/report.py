@@ -4,9 +4,12 @@ import argparse
 import functools
 import multiprocessing
 import os
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 from study import (
@@ -40,17 +43,24 @@ ON_SINC: dict[str, Callable[[int], results.Result]] = {
 }
 ON_FILES = {f"data-{name}": name for name in real_data.SPLITS}
 EXPERIMENTS = [*ON_SINC, *ON_FILES]
+SLOWEST = ["5.5-prequential", "6.3-online-tuning", "5.5-projected", "5.5-dictionary"]
 
 
 def main() -> None:
     options = parse_options()
-    names = [name for name in EXPERIMENTS if name.startswith(tuple(options.only or [""]))]
-    began = time.perf_counter()
-    # The experiments are too small to keep several cores busy, so each takes one.
+    names = dict.fromkeys([*SLOWEST, *EXPERIMENTS])  # slowest first, so that jobs end together
+    names = [name for name in names if name.startswith(tuple(options.only or [""]))]
+    began, context = time.perf_counter(), multiprocessing.get_context("spawn")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-        outcomes = pool.imap(functools.partial(run, options=options), names)
-        for name, result in zip(names, outcomes, strict=True):
+    if jax.__version_info__ < (0, 11):  # most of the time is compilation, which this halves
+        os.environ["XLA_FLAGS"] = (
+            os.getenv("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
+        )
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        context.Pool(options.jobs, start_job, (context.Value("i"), cache)) as pool,
+    ):
+        for name, result in pool.imap_unordered(functools.partial(run, options=options), names):
             if result is None:
                 continue
             if options.docs is not None:
@@ -59,14 +69,24 @@ def main() -> None:
             print(heading, *result.tables.values(), sep="\n\n", end="\n\n", flush=True)
 
 
-def run(name: str, options: argparse.Namespace) -> results.Result | None:
+def start_job(started: Any, cache: str) -> None:
+    """Keep to one core, as these scans are too small to gain from more, and share compilations."""
+    if sys.platform == "linux":
+        with started.get_lock():
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[started.value % len(cores)]])
+            started.value += 1
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_compilation_cache_dir", cache)
+
+
+def run(name: str, options: argparse.Namespace) -> tuple[str, results.Result | None]:
     if name in ON_SINC:
-        return ON_SINC[name](options.seeds)
+        return name, ON_SINC[name](options.seeds)
     if not (file := real_data.path(options.data, ON_FILES[name])).is_file():
         print(f"Skipped {name}: there is no {file}. Give its folder with --data.", flush=True)
-        return None
-    return real_data.run(options.data, ON_FILES[name])
+        return name, None
+    return name, real_data.run(options.data, ON_FILES[name])
 
 
 def parse_options() -> argparse.Namespace:

@@ -25,7 +25,7 @@ _CASES = {
 
 def run(seeds: int) -> results.Result:
     tasks = sinc.both_tasks(seeds)
-    found = sinc.in_parallel(
+    found = sinc.by_case(
         lambda name: {kind: _CASES[name](task) for kind, task in tasks.items()}, zip(_CASES)
     )
     rows = [

@@ -21,7 +21,7 @@ _COLOURS = results.COLOURS | {"POG default": "C5"}
 
 def run(seeds: int) -> results.Result:
     tasks = sinc.tuned_tasks(seeds)
-    found = sinc.in_parallel(
+    found = sinc.by_case(
         lambda *case: sinc.over_seeds(lambda task: _all_epsilons(*case, task))(tasks),
         itertools.product(_SCHEDULES, _RULES),
     )

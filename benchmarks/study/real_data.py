@@ -39,8 +39,7 @@ def run(folder: Path, name: str) -> results.Result:
     cases = {label: (values.model(method, order), [rows]) for label, method in _METHODS.items()}
     cases["random subset"] = values.model(gp.ExactGP, order), subsets
     cases["exact GP"] = values.model(gp.ExactGP, len(rows)), [rows]
-    found = sinc.in_parallel(lambda label: _cells(split, *cases[label]), zip(reversed(cases)))
-    lines = [[label, *found[(label,)]] for label in cases]
+    lines = [[label, *_cells(split, *case)] for label, case in cases.items()]
     return results.Result({name: results.table([name, "order", "SMSE", "log density"], lines)}, {})
 
 

@@ -1,9 +1,7 @@
 """The sinc task, the methods under study, and how they are run on every seed at once."""
 
 import functools
-import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -136,8 +134,5 @@ def assess(state: gp.State, info: gp.Info) -> Outcome:
     return Outcome(gap.mean(), deviation.mean(), inside, kept, Values.of(state.model), info)
 
 
-def in_parallel(function: Callable[..., Any], cases: Iterable[tuple]) -> dict[tuple, Any]:
-    """`function(*case)` by case. One small scan fills one core, so threads fill the rest."""
-    cases = list(cases)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        return dict(zip(cases, pool.map(lambda case: function(*case), cases), strict=True))
+def by_case(function: Callable[..., Any], cases: Iterable[tuple]) -> dict[tuple, Any]:
+    return {case: function(*case) for case in cases}

@@ -22,7 +22,7 @@ def run(seeds: int) -> results.Result:
         sweep = sinc.over_seeds(lambda task: _sweep(name, task))
         return {kind: sweep(task) for kind, task in tasks.items()}
 
-    found = sinc.in_parallel(outcomes, zip(METHODS))
+    found = sinc.by_case(outcomes, zip(METHODS))
     rows = [
         [name, count, *(results.interval(part[:, count - 1]) for part in _measures(by_kind))]
         for (name,), by_kind in found.items()
