@@ -4,11 +4,13 @@ Rows are committed in blocks that end at fixed row counts, so nothing depends on
 cut the stream. The rows since the last block are pending: predictions include them, through `Tip`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from .._stream import update
 from . import reservoir, retuning
@@ -22,6 +24,8 @@ _EARLY_BLOCK_ENDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 _RESCALED_ROWS = 256
 _YOUNG_ROWS = 1024
 _LEAST_FADING_GAP = 1024
+
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 class Learner(NamedTuple):
@@ -102,7 +106,9 @@ def _learn_block(learner: Learner, settings: Settings, X: np.ndarray, y: np.ndar
         state, info = update(fit.state, X, y - fit.offset)
         residual, variance = y - fit.offset - np.asarray(info.mean), np.asarray(info.variance)
         lost = settings.half_life is None and _is_lost(learner, settings, X, residual)
-        fit, monitor = Fit(state, fit.offset), monitor.observed(residual, variance, lost=lost)
+        age = learner.count - learner.tuned_at
+        monitor = monitor.observed(residual, variance, age=age, lost=lost)
+        fit = Fit(state, fit.offset)
     return learner._replace(
         fit=fit,
         monitor=monitor,
@@ -147,7 +153,8 @@ def _tuned(learner: Learner, settings: Settings, *, thorough: bool = False) -> L
     )
     drifted = thorough or learner.monitor.drifted or bool((spread > 1.5 * learner.spread).any())
     novelty = 1.0 if thorough else 1 - learner.tuned_at / learner.count
-    fit = retuning.retune(settings, learner.fit, sample, learner.count, novelty, drifted)
+    with _thread_pools().limit(limits=1, user_api="blas"):  # or its threads fight XLA's
+        fit = retuning.retune(settings, learner.fit, sample, learner.count, novelty, drifted)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(fit))):
         fit = learner.fit
     monitor = learner.monitor.retuned(retuning.expected_error(settings, fit, sample))

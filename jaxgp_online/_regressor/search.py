@@ -1,6 +1,7 @@
 """Maximising a posterior over hyperparameters, and over a dictionary's positions, by L-BFGS."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import scipy.optimize
 from jax import Array
 
 from .. import _likelihood, _rows, _trainable
+from .._driver import compiler_options
 from .._state import Points
 from . import reservoir, variational
 from .reservoir import Sample
@@ -26,6 +28,7 @@ _BOUND_DEVIATIONS = 10
 _POSITION_STRIDE = 3.0
 _PERIOD_STRIDE = 0.005  # an error in a period builds up with every cycle
 
+_compiled = functools.partial(jax.jit, compiler_options=compiler_options(in_place=False))
 Score = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
@@ -169,7 +172,7 @@ def _as_points(sample: Sample, size: int) -> Any:
     return Points(columns, targets, rows, np.arange(size) < len(sample.y))  # type: ignore[arg-type]
 
 
-@jax.jit
+@_compiled
 @jax.value_and_grad
 def _exact(vector: Array, space: Space, rows: Points) -> Array:
     return (
@@ -177,7 +180,7 @@ def _exact(vector: Array, space: Space, rows: Points) -> Array:
     ) / rows.mask.sum()
 
 
-@jax.jit
+@_compiled
 def _sparse(
     vector: Array, space: Space, rows: Points, basis: Points, stride: Array
 ) -> tuple[Array, Array]:
