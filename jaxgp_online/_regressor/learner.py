@@ -22,7 +22,7 @@ from .settings import Settings, input_spread, target_variance, varies
 BLOCK_ROWS = 128
 _EARLY_BLOCK_ENDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 _RESCALED_ROWS = 256
-_YOUNG_ROWS = 1024
+_YOUNG_ROWS = 512
 _LEAST_FADING_GAP = 1024
 
 _thread_pools = functools.cache(ThreadpoolController)

@@ -16,7 +16,7 @@ from jax.scipy.linalg import solve_triangular
 from .._linalg import cholesky, identity_like, nugget, restrict
 from .._state import Points
 
-BLOCK_ROWS = 512
+BLOCK_ROWS = 128  # XLA wakes threads for longer products, which gains nothing at this size
 # At its full weight, the penalty on what the dictionary cannot express lengthens the lengthscales
 # and costs accuracy. Without it, the dictionary's positions overfit.
 _PENALTY_WEIGHT = 0.15
