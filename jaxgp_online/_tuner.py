@@ -53,13 +53,14 @@ def propose(
     """
     floor = _trainable.default_noise_floor(window.points.targets, window.points.mask)
     batch = functools.partial(window.batch, recent=recent)
+    size = BATCH_ROWS if recent else _exact_batch_rows(held.capacity, len(window.points.columns))
     centre = tuner.centre
     if restart:
         doubled = lax.clz(window.count) < lax.clz(tuner.last)
-        early = doubled & (tuner.last < BATCH_ROWS) & (window.count >= FIRST_TUNING)
+        early = doubled & (tuner.last < max(size, 2 * FIRST_TUNING)) & (window.count >= FIRST_TUNING)
         trained, centre = when(
             early,
-            lambda now: _restart(*now, held, batch(BATCH_ROWS, tuner.last)),
+            lambda now: _restart(*now, held, batch(size, tuner.last)),
             (trained, centre),
         )
 
@@ -82,7 +83,7 @@ def propose(
     steps = jnp.clip((window.count - tuner.last) // _ROWS_PER_STEP, 1, _MOST_STEPS)
     late = (window.count > max(2 * BATCH_ROWS, 2 * held.capacity)) & (posterior is not None)
     carry = start, tuner.optimizer_state
-    carry = climb(_likelihood.dense, BATCH_ROWS, jnp.where(late, 0, steps), carry)
+    carry = climb(_likelihood.dense, size, jnp.where(late, 0, steps), carry)
     if posterior is not None:
         steps = jnp.where(late, jnp.minimum(steps, _MOST_SPARSE_STEPS), 0)
         sparse = functools.partial(_predictive, eqx.combine(trained, held), posterior)
@@ -90,6 +91,11 @@ def propose(
     free, optimizer_state = carry
     trained = select(same_values(free, start), trained, _trainable.floor_added(free, floor))
     return eqx.combine(trained, held), Tuner(optimizer_state, centre, window.count)
+
+
+def _exact_batch_rows(capacity: int, num_features: int) -> int:
+    """A batch costs the cube of its rows, so a small model, whose rows are cheap, gets few."""
+    return min(max(2 * capacity, 16 * num_features, FIRST_TUNING), BATCH_ROWS)
 
 
 def _predictive(current: Any, posterior: Any, method: Any, rows: Points) -> Array:
