@@ -26,7 +26,7 @@ def check_state(state: Any) -> None:
     if hasattr(state, "partial_fit"):
         raise TypeError(
             "Expected a state, but got a regressor. It has its own methods: `partial_fit`, "
-            "`predict`, `sample_y` and `predict_function`."
+            "`predict`, `sample_y` and `predict_function`. To plot it, draw `predict` on a grid."
         )
     if not isinstance(state, State):
         raise TypeError(

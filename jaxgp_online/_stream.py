@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from . import _driver, _rows
 from ._linalg import precise
 from ._parameters import cast_floats, is_traced, whole_number
-from ._state import Info, Model, State, counter_dtype
+from ._state import Dictionary, Info, Model, State, counter_dtype
 
 _CHUNK_ROWS = 4096
 
@@ -33,8 +33,8 @@ def init(
         model: an `SOGP`, `POG`, `ExactGP` or `Adaptive`.
         num_features: the number of inputs. It may be left out if `dictionary` is given.
         dtype: float32 or float64; by default JAX's. Rows and hyperparameters are cast to it.
-        dictionary: for SOGP, basis points to start from, one per row. `update` may swap them out;
-            `absorb` does not.
+        dictionary: for SOGP, basis points to start from, one per row, or another state's
+            `dictionary`. `update` may swap them out; `absorb` does not.
     """
     _rows.check_model(model)
     dtype = jnp.dtype(jnp.result_type(float) if dtype is None else dtype)
@@ -119,6 +119,8 @@ def _start(model: Model, dictionary: Array | None, num_features: int, dtype: Any
 
 
 def _as_dictionary(dictionary: Any, capacity: int, num_features: int | None) -> Any:
+    if isinstance(dictionary, Dictionary):
+        dictionary = dictionary.inputs[dictionary.mask]
     points = _rows.as_matrix(dictionary, "dictionary")
     if not 1 <= len(points) <= capacity:
         raise ValueError(

@@ -49,7 +49,10 @@ def merge(states: Sequence[State]) -> State:
     their dictionary. Otherwise it is approximate, and the more so the more states there are.
     """
     if isinstance(states, State):
-        raise TypeError("`merge` takes a list of states: `merge([state_a, state_b])`.")
+        raise TypeError(
+            "`merge` takes a list of states: `merge([state_a, state_b])`. Take state i of a "
+            "vmapped batch with `jax.tree.map(lambda leaf: leaf[i], states)`."
+        )
     level = list(states)
     if not level:
         raise ValueError("`merge` needs at least one state.")

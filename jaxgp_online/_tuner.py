@@ -57,7 +57,9 @@ def propose(
     centre = tuner.centre
     if restart:
         doubled = lax.clz(window.count) < lax.clz(tuner.last)
-        early = doubled & (tuner.last < max(size, 2 * FIRST_TUNING)) & (window.count >= FIRST_TUNING)
+        early = (
+            doubled & (tuner.last < max(size, 2 * FIRST_TUNING)) & (window.count >= FIRST_TUNING)
+        )
         trained, centre = when(
             early,
             lambda now: _restart(*now, held, batch(size, tuner.last)),

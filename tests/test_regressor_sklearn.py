@@ -141,3 +141,22 @@ def test_a_bad_option_is_named_and_leaves_the_regressor_unfitted(options, messag
 def test_an_option_cannot_change_in_mid_stream(change):
     with pytest.raises(ValueError, match=f"{next(iter(change))} has changed"):
         fitted().set_params(**change).partial_fit(X, y)
+
+
+@pytest.mark.parametrize("library", FRAMES)
+def test_targets_are_matched_by_name_also_after_loading(library, tmp_path):
+    targets, frame = np.column_stack([y, -10 * y]), FRAMES[library]
+    gp.save(tmp_path / "model", quick().fit(X[:100], frame(targets[:100], ["a", "b"])))
+    model = gp.load(tmp_path / "model")
+    model.partial_fit(X[100:-1], frame(targets[100:-1, ::-1], ["b", "a"]))
+    model.learn_one(X[-1], {"b": targets[-1, 1], "a": targets[-1, 0]})
+    with pytest.raises(ValueError, match=r"\['a', 'c'\], but the model has \['a', 'b'\]"):
+        model.partial_fit(X, frame(targets, ["a", "c"]))
+    assert_same_predictions(model, quick().fit(X, targets))
+
+
+def test_text_and_traced_inputs_get_a_remedy():
+    with pytest.raises(ValueError, match="Encode categories"):
+        quick().fit(pd.DataFrame(X, columns=NAMES).assign(kind="red"), y)
+    with pytest.raises(TypeError, match="predict_function"):
+        jax.jit(fitted().predict)(X)

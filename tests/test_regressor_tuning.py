@@ -159,8 +159,9 @@ def test_tune_brings_an_untuned_regressor_up_to_date():
     assert_good_fit(model.tune(), most_error=untuned)
 
 
-def test_a_time_input_warns_once_and_names_half_life():
-    model, (inputs, targets) = regressor(), wave(1024)
+@pytest.mark.parametrize("half_life", [None, 1e6])
+def test_a_time_input_warns_once_and_names_half_life(half_life):
+    model, (inputs, targets) = regressor(half_life=half_life), wave(1024)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model.fit(inputs[:256], targets[:256]).set_params(retune=False)

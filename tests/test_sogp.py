@@ -110,3 +110,10 @@ def test_update_is_the_scan_with_the_long_blocks_of_a_large_dictionary():
     assert np.sum(info.status == gp.Status.SWAPPED) > 20
     assert np.sum(info.status == gp.Status.CHEAP_UPDATE) > 500
     assert_trees_close(info, expected)
+
+
+def test_a_dictionary_seeds_another_state_without_its_padding():
+    state, _ = updated(MODELS["sogp"], GRID[:5], y[:5])
+    seeded = gp.init(state.model, dictionary=state.dictionary)
+    assert seeded.size == 5
+    assert_array_equal(seeded.dictionary.inputs[:5], GRID[:5])

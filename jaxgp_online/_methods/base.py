@@ -59,8 +59,8 @@ class Method(Model):
     ) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(
-                f"kernel must be a kernel object such as `kernels.RBF()`, but got {kernel!r}. "
-                "For a formula of your own, subclass `kernels.Kernel`."
+                "kernel must be a kernel object such as `jaxgp_online.kernels.RBF()`, but got "
+                f"{kernel!r}. For a formula of your own, subclass `kernels.Kernel`."
             )
         self.kernel = kernel
         self.log_noise_variance = log_of("noise_variance", noise_variance)

@@ -79,9 +79,12 @@ def delete_weakest(posterior: WeightPosterior) -> WeightPosterior:
     points, spread = posterior.points, squared_norms(posterior.root, 0)
     deletion = Deletion.of_weakest(posterior.weights, spread, points.mask, whitener, root)
     points = points.remove(deletion.slot)
-    matrices = whitener.plus(*deletion.whitener), root.plus(*deletion.root)
     return WeightPosterior(
-        points, deletion.weights, *(matrix.value(points.mask) for matrix in matrices), spread
+        points,
+        deletion.weights,
+        whitener.plus(*deletion.whitener).value(points.mask),
+        root.plus(*deletion.root).value(points.mask),
+        spread,
     )
 
 

@@ -22,8 +22,8 @@ from .settings import Settings
 
 _LOST = (
     "Recent rows keep falling outside the dictionary, which is full, and are predicted poorly. "
-    "That happens when an input is time or the stream drifts. Set `half_life` (in rows), so that "
-    "stale points give way."
+    "That happens when an input is time or the stream drifts. Set `half_life` (in rows), or "
+    "shorten it, so that stale points give way."
 )
 
 
@@ -82,19 +82,19 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Forget everything, then learn these rows in order. A NaN target is skipped."""
         draft = self._draft()
         X = features.read_inputs(draft, X, reset=True)
-        y = features.read_targets(y, len(X))
+        y, names = features.read_targets(y, len(X)), features.target_names(y)
         if (empty := np.flatnonzero(np.isnan(y).all(axis=0))).size:
             raise ValueError(f"Output {empty[0]} of y is NaN in every row. Leave that output out.")
-        return self._adopt(draft._started(X.shape[1], y.shape[1])._learnt(X, y))
+        return self._adopt(draft._started(X.shape[1], y.shape[1], names)._learnt(X, y, names))
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learn more rows. After an error or an interrupt, the model is as it was before."""
         draft, fitted = self._draft(), self.__sklearn_is_fitted__()
         X = features.read_inputs(draft, X, reset=not fitted)
-        y = features.read_targets(y, len(X))
+        y, names = features.read_targets(y, len(X)), features.target_names(y)
         if not fitted:
-            draft._started(X.shape[1], y.shape[1])
-        return self._adopt(draft._learnt(X, y))
+            draft._started(X.shape[1], y.shape[1], names)
+        return self._adopt(draft._learnt(X, y, names))
 
     def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
@@ -123,8 +123,8 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             if queued is not None:
                 self._outputs: tuple[Output, ...] = (queued,)
                 return None
-        X, y = np.array([values], np.float64), features.read_targets([y], 1)
-        self._adopt(self._draft()._learnt(X, y, quiet=True))
+        X, (y, names) = np.array([values], np.float64), features.read_one_target(y)
+        self._adopt(self._draft()._learnt(X, y, names, quiet=True))
         return None
 
     def predict_one(self, x: Any, return_std: bool = False, *, noise: bool = True) -> Any:
@@ -216,7 +216,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         values = [read(output) for output in self._outputs]
         return values[0] if len(values) == 1 else collect(values)
 
-    def _started(self, num_features: int, num_outputs: int) -> Self:
+    def _started(self, num_features: int, num_outputs: int, target_names: Any) -> Self:
         options = self.method, self.capacity, self.kernel, self.half_life
         self._settings = Settings.checked(*options, _seed(self.random_state))
         if self.kernel is not None:
@@ -225,22 +225,23 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         self._keys = None if names is None else tuple(names)
         self._outputs = tuple(Output.of(Learner.empty(num_features)) for _ in range(num_outputs))
-        self._warned = False
+        self._target_names, self._warned = target_names, False
         return self
 
     def _learn_first(self, x: Any, y: Any) -> None:
         X = np.array([features.read_one(x, None, None)], np.float64)
-        y = features.read_targets([y], 1)
-        draft = self._draft()._started(X.shape[1], y.shape[1])
+        y, names = features.read_one_target(y)
+        draft = self._draft()._started(X.shape[1], y.shape[1], names)
         draft.n_features_in_ = X.shape[1]
         if (mapping := features.as_mapping(x)) is not None:
             draft._keys = tuple(mapping)
             if all(isinstance(key, str) for key in mapping):
                 draft.feature_names_in_ = np.array(draft._keys, dtype=object)
-        self._adopt(draft._learnt(X, y, quiet=True))
+        self._adopt(draft._learnt(X, y, names, quiet=True))
 
-    def _learnt(self, X: np.ndarray, y: np.ndarray, *, quiet: bool = False) -> Self:
+    def _learnt(self, X: np.ndarray, y: np.ndarray, names: Any, *, quiet: bool = False) -> Self:
         """Learn checked rows. Call it on a draft, which `_adopt` then takes over in one step."""
+        y = features.in_learnt_order(y, names, self._target_names)
         if y.shape[1] != len(self._outputs):
             raise ValueError(
                 f"y has {y.shape[1]} output(s), but the model has {len(self._outputs)}. Use NaN "

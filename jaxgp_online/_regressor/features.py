@@ -1,9 +1,10 @@
 """Reading the regressor's inputs and targets, with errors that name the row and column."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
@@ -15,13 +16,22 @@ _UNCHANGED = "The model is as it was before this call."
 def read_inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
     """`X` as floats. If `reset`, `estimator` notes its columns, and otherwise they are checked."""
     _refuse_dates(X)
+    if isinstance(X, jax.core.Tracer):
+        raise TypeError(
+            "The regressor runs in Python. Under jit or grad, use `predict_function()`."
+        )
     if type(X) is dict or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
         raise TypeError(
             "X must be an array or a frame. For dicts, use `predict_one` and `learn_one`, or pass "
             "`pandas.DataFrame(X)`."
         )
     X = _unmasked(X)
-    X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+    try:
+        X = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+    except ValueError as error:
+        if "could not convert string" not in str(error):
+            raise
+        raise ValueError(f"X holds text ({error}). Encode categories as numbers first.") from None
     bad = ~(np.abs(X) < _LARGEST)
     if bad.any():
         row, column = np.argwhere(bad)[0]
@@ -31,6 +41,36 @@ def read_inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
             f"(counting from 0). Drop or impute that row. {_UNCHANGED}"
         )
     return X
+
+
+def target_names(y: Any) -> tuple[str, ...] | None:
+    """The names of several targets, from the columns of a frame."""
+    return _if_named(getattr(y, "columns", ()))
+
+
+def read_one_target(y: Any) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """One row's targets, with their names if `y` maps several names to numbers."""
+    mapping = as_mapping(y)
+    values = y if mapping is None else list(mapping.values())
+    return read_targets([values], 1), _if_named(mapping or ())
+
+
+def in_learnt_order(y: np.ndarray, given: Sequence | None, learnt: Sequence | None) -> np.ndarray:
+    """Match targets by name where both sides have names, and otherwise by position."""
+    if given is None or learnt is None:
+        return y
+    if sorted(given) != sorted(learnt):
+        raise ValueError(
+            f"y has the targets {list(given)}, but the model has {list(learnt)}. Give the same "
+            f"ones, with NaN for any that is missing. {_UNCHANGED}"
+        )
+    return y[:, [given.index(name) for name in learnt]]
+
+
+def _if_named(labels: Iterable[Any]) -> tuple[str, ...] | None:
+    names = tuple(labels)
+    named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names) > 1
+    return tuple(map(str, names)) if named else None
 
 
 def read_targets(y: Any, count: int) -> np.ndarray:

@@ -24,6 +24,7 @@ _EARLY_BLOCK_ENDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 _RESCALED_ROWS = 256
 _YOUNG_ROWS = 512
 _LEAST_FADING_GAP = 1024
+_BARELY_FADING = 20  # rows of half-life per dictionary point
 
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -105,7 +106,7 @@ def _learn_block(learner: Learner, settings: Settings, X: np.ndarray, y: np.ndar
     if fit is not None:
         state, info = update(fit.state, X, y - fit.offset)
         residual, variance = y - fit.offset - np.asarray(info.mean), np.asarray(info.variance)
-        lost = settings.half_life is None and _is_lost(learner, settings, X, residual)
+        lost = _is_lost(learner, settings, X, residual)
         age = learner.count - learner.tuned_at
         monitor = monitor.observed(residual, variance, age=age, lost=lost)
         fit = Fit(state, fit.offset)
@@ -120,6 +121,8 @@ def _learn_block(learner: Learner, settings: Settings, X: np.ndarray, y: np.ndar
 
 def _is_lost(learner: Learner, settings: Settings, X: np.ndarray, residual: np.ndarray) -> bool:
     """Whether these rows lie beyond all earlier ones, and are predicted poorly."""
+    if settings.half_life is not None and settings.half_life < _BARELY_FADING * settings.capacity:
+        return False
     beyond = ((learner.lowest > X) | (learner.highest < X)).any(axis=1)
     if learner.count <= settings.capacity or beyond.mean() < 0.5:
         return False

@@ -37,6 +37,7 @@ class _Learnt(NamedTuple):
     num_features: int
     feature_names: tuple[str, ...] | None
     keys: tuple[Any, ...] | None
+    target_names: tuple[str, ...] | None
     warned: bool
     outputs: tuple[_Output, ...]
 
@@ -49,7 +50,9 @@ class _Regressor(NamedTuple):
 RECORDS = STATES | {
     "OnlineGPRegressor": Record.of(_Regressor, "parameters learnt"),
     "Random": Record.of(_Random, "legacy state"),
-    "Learnt": Record.of(_Learnt, "settings num_features feature_names keys warned outputs"),
+    "Learnt": Record.of(
+        _Learnt, "settings num_features feature_names keys target_names warned outputs"
+    ),
     "Settings": Record.of(Settings, "method capacity kernel half_life seed"),
     "Output": Record.of(_Output, "learner pending"),
     "Learner": Record.of(Learner, "fit reservoir monitor count tuned_at spread lowest highest"),
@@ -64,7 +67,7 @@ def pack(regressor: Any) -> _Regressor:
         raise TypeError(
             f"`save` takes a state or an OnlineGPRegressor, but got {type(regressor).__name__}. "
             "Make a model's state with `init`, unpack the (state, info) that `update` returns, "
-            "and take a regressor out of its pipeline or wrapper."
+            "and take a regressor out of its pipeline, or out of a river wrapper (`.regressor`)."
         )
     parameters = regressor.get_params(deep=False)
     parameters["random_state"] = _pack_random(regressor.random_state)
@@ -79,7 +82,7 @@ def unpack(packed: _Regressor) -> OnlineGPRegressor:
         if learnt.feature_names is not None:
             regressor.feature_names_in_ = np.array(learnt.feature_names, dtype=object)
         regressor._settings, regressor._keys = learnt.settings, learnt.keys
-        regressor._warned = learnt.warned
+        regressor._target_names, regressor._warned = learnt.target_names, learnt.warned
         regressor._outputs = tuple(Output.of(*output) for output in learnt.outputs)
     return regressor
 
@@ -91,6 +94,7 @@ def _learnt(regressor: OnlineGPRegressor) -> _Learnt:
         width,
         None if names is None else tuple(names),
         regressor._keys,
+        regressor._target_names,
         regressor._warned,
         tuple(
             _Output(output.learner, np.reshape(output.pending, (-1, width + 1)))
