@@ -4,6 +4,7 @@ import functools
 import multiprocessing
 import resource
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,28 +51,43 @@ def fleet(rows: int) -> Iterator[list[Any]]:
         yield [method.__name__, rows, 1e6 * together, 1e6 * apart, f"{together / apart:.2f}"]
 
 
-def long_stream(options: Any, name: str, marks: tuple[int, int]) -> list[Any]:
-    """Time per row and peak memory so far, at two points of one stream. Run in a new process."""
+class Stream:
+    """A state that is fed simulated batches, and the time that its updates have taken."""
+
+    def __init__(self, state: gp.State) -> None:
+        self.state, self.rng, self.rows, self.seconds = state, np.random.default_rng(0), 0, 0.0
+
+    def advance_to(self, rows: int) -> None:
+        while self.rows < rows:
+            X, y = simulate(self.rng, min(BATCH_ROWS, rows - self.rows))
+            began = time.perf_counter()
+            self.state, _ = jax.block_until_ready(gp.update(self.state, X, y))
+            self.seconds += time.perf_counter() - began
+            self.rows += len(y)
+
+
+def peak_megabytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return round(peak / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def long_stream(options: Any, name: str, rows: int) -> list[Any]:
+    """Time per row and peak memory over `rows`, and ten times as many. Run in a new process."""
     common.configure(options, announce=False)
     method = model(gp.POG if name == "POG" else gp.SOGP, 200 if name == "Adaptive" else 100)
-    state, rng = (
-        gp.init(gp.Adaptive(method) if name == "Adaptive" else method, 2),
-        np.random.default_rng(0),
-    )
-    gp.update(state, *simulate(rng, 1))
-    rows, elapsed, figures = 0, 0.0, []
-    for mark in marks:
-        while rows < mark:
-            batch, result = simulate(rng, min(BATCH_ROWS, mark - rows)), []
-            elapsed += common.seconds(lambda: result.extend(gp.update(state, *batch)))  # noqa: B023
-            state, rows = result[0], rows + len(batch[1])
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        figures += [
-            f"{rows:,}",
-            1e6 * elapsed / rows,
-            round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
-        ]
-    return [name, *figures]
+    start = gp.init(gp.Adaptive(method) if name == "Adaptive" else method, 2)
+    Stream(start).advance_to(rows)
+    peaks, short, long = [peak_megabytes()], Stream(start), Stream(start)
+    turns = rows // BATCH_ROWS
+    for turn in range(1, turns + 1):  # so that a noisy machine treats both alike
+        short.advance_to(rows * turn // turns)
+        long.advance_to(10 * rows * turn // turns)
+    peaks.append(peak_megabytes())
+    figures = [
+        [f"{stream.rows:,}", 1e6 * stream.seconds / stream.rows, peak]
+        for stream, peak in zip((short, long), peaks, strict=True)
+    ]
+    return [name, *figures[0], *figures[1]]
 
 
 def main() -> None:
@@ -79,11 +95,9 @@ def main() -> None:
     parser.add_argument("--only", choices=["fleet", "SOGP", "POG", "Adaptive"])
     options = parser.parse_args()
     common.configure(options)
-    if options.only in (None, "fleet"):
-        header = ["method", "rows per stream", "µs per row, 1,000 vmapped", "one alone", "ratio"]
-        common.print_table(header, fleet(500))
+    # First, since a new process inherits this one's peak memory.
     if options.only != "fleet":
-        cases = [("SOGP", (10**6, 10**7)), ("POG", (10**6, 10**7)), ("Adaptive", (36_000, 360_000))]
+        cases = [("SOGP", 10**6), ("POG", 10**6), ("Adaptive", 36_000)]
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
             rows = (
                 pool.apply(long_stream, (options, *case))
@@ -91,6 +105,9 @@ def main() -> None:
                 if options.only in (None, case[0])
             )
             common.print_table(["method", *["rows", "µs per row", "peak MB"] * 2], rows)
+    if options.only in (None, "fleet"):
+        header = ["method", "rows per stream", "µs per row, 1,000 vmapped", "one alone", "ratio"]
+        common.print_table(header, fleet(500))
 
 
 if __name__ == "__main__":
