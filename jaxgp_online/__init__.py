@@ -4,17 +4,20 @@ import importlib
 from typing import Any
 
 from . import kernels, objectives
-from ._adaptive import Adaptive
-from ._bulk import absorb
 from ._methods.exact import ExactGP
 from ._methods.pog import POG
 from ._methods.sogp import SOGP
-from ._prediction import predict, sample
-from ._state import Info, State, Status
-from ._storage.verbs import load, save
-from ._stream import init, step, update
-from ._training import fit
-from ._transfer import merge, rebase
+from ._methods.state import Info, State, Status
+from ._saving import load, save
+from ._storage import pickles as _pickles  # noqa: F401 (it makes released pickles open)
+from ._tuning.adaptive import Adaptive
+from ._tuning.fit import fit
+from ._verbs.bulk import absorb
+from ._verbs.prediction import predict, sample
+from ._verbs.stream import init, step, update
+from ._verbs.transfer import merge, rebase
+
+__version__ = "0.2.0"
 
 __all__ = [
     "POG",
@@ -46,5 +49,5 @@ def __getattr__(name: str) -> Any:
     if name == "plot":
         return importlib.import_module(".plot", __name__)
     if name == "OnlineGPRegressor":
-        return importlib.import_module("._regressor.estimator", __name__).OnlineGPRegressor
+        return importlib.import_module("._estimators.regressor", __name__).OnlineGPRegressor
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

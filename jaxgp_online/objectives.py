@@ -4,112 +4,95 @@ All take `(model, X, y)`, are differentiable with the discrete choices held fixe
 non-finite rows. They compute in float32 if `X` is float32, and otherwise in JAX's precision.
 """
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from . import _likelihood, _rows
-from ._linalg import precise
-from ._methods.base import MAX_CAPACITY
-from ._state import Model, Points, State, Status
-from ._stream import init, update
+from ._base.rows import Rows
+from ._base.tracing import compiled
+from ._base.validation import Data
+from ._methods import evidence
+from ._methods.contract import MAX_CAPACITY, Method, Model
+from ._methods.state import State, Status
+from ._verbs.stream import start_on, stream
 
 __all__ = ["dictionary", "exact", "prequential", "projected"]
 
 
-def prequential(model: Model, X: Any, y: Any) -> Array:
+def prequential(model: Model, X: Data, y: Data) -> Array:
     """The mean log density of each row, as predicted before it is learnt.
 
     This is the bounded model's own marginal likelihood, and the exact one if nothing is pruned.
     Its gradient goes back through the whole scan.
     """
-    return _prequential(*_prepare(model, X, y))
+    return _prequential(*start_on(model, X, y))
 
 
-def dictionary(model: Model, X: Any, y: Any) -> Array:
+def dictionary(model: Model, X: Data, y: Data) -> Array:
     """The exact marginal likelihood of the rows that end up in the dictionary.
 
     Both methods favour surprising rows, so this overstates the noise.
     """
-    return _dictionary(*_prepare(model, X, y))
+    return _dictionary(*start_on(model, X, y))
 
 
-def projected(model: Model, X: Any, y: Any) -> Array:
+def projected(model: Model, X: Data, y: Data) -> Array:
     """The marginal likelihood of all rows under the sparse GP (FITC) on the final dictionary.
 
     Its gradient is all matrix products, so it suits thousands of rows.
     """
-    start, X, y = _prepare(model, X, y)
-    if start.model._method.half_life is not None:
+    start, rows = start_on(model, X, y)
+    if start.model.method.half_life is not None:
         raise ValueError(
             "`projected` treats all rows as equally fresh, so it does not suit a half_life. "
             "Use `objectives.prequential`."
         )
-    return _projected(start, X, y)
+    return _projected(start, rows)
 
 
-def exact(model: Model, X: Any, y: Any) -> Array:
+def exact(model: Model, X: Data, y: Data) -> Array:
     """The exact GP's marginal likelihood of all rows. It ignores capacity, and costs O(rows^3)."""
-    start, X, y = _prepare(model, X, y)
-    if len(y) > MAX_CAPACITY:
+    start, rows = start_on(model, X, y)
+    if rows.length > MAX_CAPACITY:
         raise ValueError(
             f"`exact` factors a dense matrix, so it takes at most {MAX_CAPACITY} rows, but got "
-            f"{len(y)}. Pass fewer, or use `objectives.projected`."
+            f"{rows.length}. Pass fewer, or use `objectives.projected`."
         )
-    return _exact(start.model._method, X, y)
+    return _exact(start.model.method, rows)
 
 
-def _prepare(model: Model, X: Any, y: Any) -> tuple[State, Array, Array]:
-    X = _rows.as_matrix(X)
-    if len(X) == 0:
-        raise ValueError("An objective needs at least one row, but X is empty.")
-    start = init(model, X.shape[1], _rows.working_dtype(X))
-    return start, _rows.as_inputs(start, X), _rows.as_targets(start, y, len(X))
+def _mean(total: Array, rows: Rows) -> Array:
+    return total / jnp.maximum(rows.valid.sum(dtype=total.dtype), 1)
 
 
-def _mean(total: Array, mask: Array) -> Array:
-    return total / jnp.maximum(mask.sum(dtype=total.dtype), 1)
+def _final_dictionary(start: State, rows: Rows) -> Rows:
+    """The kept points, chosen without derivatives but then read from `rows`."""
+    state, info = stream(*lax.stop_gradient((start, rows)))
+    _, _, numbers, mask = state.dictionary
+    counted = jnp.nonzero(info.status != int(Status.NON_FINITE), size=rows.length)[0]
+    return rows.take(counted[jnp.where(mask, numbers, 0)])._replace(numbers=numbers, valid=mask)
 
 
-def _final_dictionary(start: State, X: Array, y: Array) -> Points:
-    """The kept points, chosen without derivatives but then read from `X` and `y`."""
-    state, info = update(*lax.stop_gradient((start, X, y)))
-    points = state._posterior.points
-    counted = jnp.nonzero(info.status != int(Status.NON_FINITE), size=len(y))[0]
-    source = counted[jnp.where(points.mask, points.rows, 0)]
-    rows = Points.of_rows(X, y)
-    return points._replace(columns=rows.columns[:, source], targets=rows.targets[source])
-
-
-@jax.jit
-def _prequential(start: State, X: Array, y: Array) -> Array:
-    _, info = update(start, X, y)
+@compiled
+def _prequential(start: State, rows: Rows) -> Array:
+    _, info = stream(start, rows)
     # A finite row that the model could not score must count against it, not drop out.
-    finite = Points.of_rows(X, y).mask
-    failed = finite & (info.status == int(Status.NON_FINITE))
-    return _mean(jnp.where(failed, -jnp.inf, info.log_density).sum(), finite)
+    failed = rows.valid & (info.status == int(Status.NON_FINITE))
+    return _mean(jnp.where(failed, -jnp.inf, info.log_density).sum(), rows)
 
 
-@jax.jit
-@precise
-def _dictionary(start: State, X: Array, y: Array) -> Array:
-    points = _final_dictionary(start, X, y)
-    mean = _mean(_likelihood.dense(start.model._method, points), points.mask)
-    failed = Points.of_rows(X, y).mask.any() & ~points.mask.any()
-    return jnp.where(failed, -jnp.inf, mean)
+@compiled
+def _dictionary(start: State, rows: Rows) -> Array:
+    kept = _final_dictionary(start, rows)
+    return jnp.where(
+        rows.valid.any() & ~kept.valid.any(), -jnp.inf, _exact(start.model.method, kept)
+    )
 
 
-@jax.jit
-@precise
-def _projected(start: State, X: Array, y: Array) -> Array:
-    basis, rows = _final_dictionary(start, X, y), Points.of_rows(X, y)
-    return _mean(_likelihood.sparse(start.model._method, basis, rows), rows.mask)
+@compiled
+def _projected(start: State, rows: Rows) -> Array:
+    return _mean(evidence.fitc(start.model.method, _final_dictionary(start, rows), rows), rows)
 
 
-@jax.jit
-@precise
-def _exact(method: Model, X: Array, y: Array) -> Array:
-    rows = Points.of_rows(X, y)
-    return _mean(_likelihood.dense(method, rows), rows.mask)
+@compiled
+def _exact(method: Method, rows: Rows) -> Array:
+    return _mean(evidence.exact(method, rows), rows)

@@ -4,6 +4,7 @@ Each function draws on `ax`, or else on the current axes, and returns them. Furt
 as `label` and `color`, style its line.
 """
 
+import functools
 from statistics import NormalDist
 from typing import Any
 
@@ -12,11 +13,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from . import _rows
-from ._parameters import whole_number
-from ._prediction import predict
-from ._state import Info, State, Status
-from ._training import History
+from ._base.parameters import whole_number
+from ._base.validation import Data, numbers, shaped_inputs, shaped_targets
+from ._methods.state import Info, Status
+from ._tuning.fit import History
+from ._verbs.checks import check_state
+from ._verbs.prediction import predict
 
 __all__ = ["error", "history", "order", "posterior"]
 
@@ -24,9 +26,9 @@ _GRID_POINTS = 400
 
 
 def posterior(
-    state: State,
-    X: Any = None,
-    y: Any = None,
+    state: Any,
+    X: Data = None,
+    y: Data = None,
     *,
     limits: tuple[float, float] | None = None,
     level: float = 0.95,
@@ -34,10 +36,10 @@ def posterior(
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
-    """The posterior mean and band of a state with one input, with the data and the dictionary.
+    """The posterior mean and band over one input, with the data and the dictionary.
 
     Args:
-        state: what has been learnt.
+        state: a state, or a regressor with one target.
         X: inputs to show as dots, with `y`.
         y: their targets.
         limits: the range of inputs. By default, that of the data and the dictionary.
@@ -48,18 +50,31 @@ def posterior(
     Example:
         gp.plot.posterior(state, X, y).legend()
     """
-    _rows.check_state(state)
-    if state._num_features != 1:
+    if hasattr(state, "partial_fit"):
+        from ._estimators.regressor import only_output
+
+        output = only_output(state)
+        moments, kept, width = output.predict, output.dictionary, state.n_features_in_
+    else:
+        check_state(state)
+        moments, kept, width = (
+            functools.partial(predict, state),
+            state.dictionary,
+            state.num_features,
+        )
+    if width != 1:
         raise ValueError(
-            f"`posterior` draws one input, but this state has {state._num_features}. "
+            f"`posterior` draws one input, but this state has {width}. "
             "Use `plot.error`, or plot `predict` along a slice."
         )
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, but got {level!r}.")
-    x, y = _data(state, X, y)
-    kept_x, kept_y = _kept_points(state)
+    x, y = _data(X, y)
+    inputs, targets, rows, mask = map(np.asarray, kept)
+    # Points that are no rows have no target, so they sit on the mean.
+    kept_x, kept_y = inputs[mask, 0], np.where(rows >= 0, targets, moments(inputs)[0])[mask]
     grid = np.linspace(*(_span(np.r_[x, kept_x]) if limits is None else limits), _GRID_POINTS)
-    mean, variance = map(np.asarray, predict(state, grid, noise=noise))
+    mean, variance = map(np.asarray, moments(grid[:, None], noise))
     reach = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(variance)
 
     ax = ax or plt.gca()
@@ -74,7 +89,7 @@ def posterior(
 
 
 def error(
-    info: Info, y: Any, *, window: int | None = None, ax: Axes | None = None, **style: Any
+    info: Info, y: Data, *, window: int | None = None, ax: Axes | None = None, **style: Any
 ) -> Axes:
     """The root mean squared error of each row's prediction before it was learnt.
 
@@ -84,7 +99,7 @@ def error(
         window: the number of latest rows in the mean. By default, a tenth of the stream.
         ax: the axes to draw on.
     """
-    mean, y = _column(info, "mean"), np.asarray(_rows.numbers("y", y), float)
+    mean, y = _column(info, "mean"), np.asarray(numbers("y", y), float)
     if y.shape not in {mean.shape, (*mean.shape, 1)}:
         raise ValueError(f"info covers {len(mean)} rows, but y has shape {y.shape}.")
     rows = np.flatnonzero(_column(info, "status") != Status.NON_FINITE)
@@ -116,7 +131,7 @@ def history(history: History, ax: Axes | None = None, **style: Any) -> Axes:
     return ax
 
 
-def _line(ax: Axes | None, counts: Any, values: Any, xlabel: str, style: dict[str, Any]) -> Axes:
+def _line(ax: Axes | None, counts: Data, values: Data, xlabel: str, style: dict[str, Any]) -> Axes:
     ax = ax or plt.gca()
     ax.plot(counts, values, **style)
     ax.set_xlabel(xlabel)
@@ -124,20 +139,13 @@ def _line(ax: Axes | None, counts: Any, values: Any, xlabel: str, style: dict[st
     return ax
 
 
-def _data(state: State, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+def _data(X: Data, y: Data) -> tuple[Data, Data]:
     if (X is None) != (y is None):
         raise TypeError("To show the data, give both X and y.")
     if X is None:
         return np.empty(0), np.empty(0)
-    X = _rows.as_inputs(state, X)
-    return X[:, 0], _rows.as_targets(state, y, len(X))
-
-
-def _kept_points(state: State) -> tuple[np.ndarray, np.ndarray]:
-    """Points given to `init` have no target, so they sit on the mean."""
-    inputs, targets, rows, mask = map(np.asarray, state.dictionary)
-    heights = np.where(rows >= 0, targets, predict(state, inputs)[0])
-    return inputs[mask, 0], heights[mask]
+    X = shaped_inputs(numbers("X", X), 1)
+    return X[:, 0], shaped_targets(numbers("y", y), len(X))
 
 
 def _span(x: np.ndarray) -> tuple[float, float]:
@@ -155,7 +163,7 @@ def _column(info: Info, name: str) -> np.ndarray:
     return _single_run(getattr(info, name))
 
 
-def _single_run(values: Any) -> np.ndarray:
+def _single_run(values: Data) -> np.ndarray:
     if np.ndim(values) > 1:
         raise ValueError(
             f"This is a batch of runs, of shape {np.shape(values)}. "

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import jax
@@ -6,11 +5,6 @@ import numpy as np
 import pytest
 
 jax.config.update("jax_enable_x64", True)
-if jax.__version_info__ < (0, 11):
-    # Most of the suite's time is compilation, which this halves. Subprocesses inherit it.
-    os.environ["XLA_FLAGS"] = (
-        os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
-    )
 
 SHARED = Path(__file__).parents[2] / "shared"
 

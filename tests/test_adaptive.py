@@ -6,7 +6,8 @@ import pytest
 from oracles import dense_posterior
 
 import jaxgp_online as gp
-from jaxgp_online._window import Window
+from jaxgp_online._base.rows import Rows
+from jaxgp_online._tuning.reservoir import Reservoir
 
 GRID = np.linspace(-18, 18, 25)[:, None]
 
@@ -38,14 +39,14 @@ def test_recovers_from_poor_starting_values(kind, most_error, lengthscale):
     assert error(state) <= most_error
 
 
-def test_the_posterior_is_exact_for_the_current_values_while_the_window_holds_every_row():
+def test_the_posterior_is_exact_for_the_current_values_while_the_reservoir_holds_every_row():
     X, y = sinc(1500)
     state, _ = stream(gp.Adaptive(method()), X, y)
     mean, covariance = dense_posterior(state.model.kernel, state.model.noise_variance, X, y, GRID)
     np.testing.assert_allclose(gp.predict(state, GRID), [mean, np.diag(covariance)], atol=1e-4)
 
 
-def test_rows_that_left_the_window_still_count():
+def test_rows_that_left_the_reservoir_still_count():
     X, y = sinc(20_000)
     state, _ = stream(gp.Adaptive(method()), X, y)
     plain, _ = stream(state.model.model, X, y)
@@ -118,14 +119,14 @@ def test_rebase_starts_and_stops_tuning_without_losing_rows():
     assert gp.update(resumed, X, y)[0].model.noise_variance != tuned.model.noise_variance
 
 
-def test_the_window_is_a_uniform_sample():
-    def offer(window, rows):
-        return window.offer(rows[:, None], rows, jnp.ones(20, bool), recent=False), None
+def test_the_reservoir_is_a_uniform_sample():
+    def offer(reservoir, values):
+        return reservoir.offer(Rows.of(values[:, None], values), recent=False), None
 
-    rows = jnp.arange(20_000.0).reshape(-1, 20)
-    window, _ = jax.lax.scan(offer, Window.empty(1000, 1, float), rows)
-    np.testing.assert_array_equal(window.points.targets, window.points.rows)
-    counts, _ = np.histogram(window.points.rows, bins=5, range=(0, 20_000))
+    values = jnp.arange(20_000.0).reshape(-1, 20)
+    kept = jax.lax.scan(offer, Reservoir.empty(1000, 1, float), values)[0].kept()
+    np.testing.assert_array_equal(kept.targets, kept.numbers)
+    counts, _ = np.histogram(kept.numbers, bins=5, range=(0, 20_000))
     assert np.abs(counts - 200).max() < 50
 
 

@@ -12,7 +12,7 @@ from matplotlib.image import imread
 import jaxgp_online as gp
 from jaxgp_online._command import comparison, figure, output, problem, tuning
 from jaxgp_online._command.main import main
-from jaxgp_online._command.table import Table
+from jaxgp_online._tables.table import Table
 
 RANDOM = np.random.default_rng(0)
 # The stream has the sinc task's shape, so that both runs share their compilations.

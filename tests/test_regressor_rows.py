@@ -29,7 +29,7 @@ from regressor_cases import (
 )
 from river import base, evaluate, metrics, preprocessing
 
-from jaxgp_online._regressor import learner
+from jaxgp_online._estimators import learner
 
 FORMS = {
     "array": lambda x: x,
@@ -214,7 +214,7 @@ def test_bad_rows_are_named_and_leave_the_model_as_it_was(message):
 
 @pytest.mark.parametrize("call", ["fit", "partial_fit"])
 def test_an_interrupt_leaves_the_model_as_it_was(call, monkeypatch):
-    model, calls, update = fitted().set_params(retune=False), [], learner.update
+    model, calls, update = fitted().set_params(retune=False), [], learner.stream
     before, (X_more, y_more) = pickle.dumps(model), rows(500, seed=2)
 
     def interrupted_update(*arguments):
@@ -223,7 +223,7 @@ def test_an_interrupt_leaves_the_model_as_it_was(call, monkeypatch):
             raise KeyboardInterrupt
         return update(*arguments)
 
-    monkeypatch.setattr(learner, "update", interrupted_update)
+    monkeypatch.setattr(learner, "stream", interrupted_update)
     with pytest.raises(KeyboardInterrupt):
         getattr(model, call)(X_more, y_more)
     assert pickle.dumps(model) == before

@@ -28,8 +28,10 @@ from regressor_cases import (
 )
 
 import jaxgp_online as gp
-from jaxgp_online._regressor import reservoir, variational
-from jaxgp_online._state import Points
+from jaxgp_online._base.rows import Rows
+from jaxgp_online._estimators import learner
+from jaxgp_online._methods.points import Points
+from jaxgp_online._methods.sogp import variational
 
 EPOCH = 1.7e9
 
@@ -190,23 +192,23 @@ def test_a_half_life_tracks_unix_time():
 
 
 def test_a_stream_longer_than_the_reservoir_is_tuned_on_a_sample(monkeypatch):
-    monkeypatch.setattr(reservoir, "SIZE", 1536)
+    monkeypatch.setattr(learner, "RESERVOIR_ROWS", 1536)
     inputs, targets = rows(4200, seed=2)
     model = regressor().fit(inputs, targets)
     assert_good_fit(model, most_error=0.02)
     assert_allclose(model.noise_variance_, DEVIATION**2, rtol=0.2)
 
-    kept = model._outputs[0].learner.reservoir
-    assert len(set(kept.rows)) == 1536
-    assert_array_equal(kept.X, inputs[kept.rows])
-    assert_allclose(np.histogram(kept.rows, 4, (0, 4096))[0], 1536 / 4, rtol=0.15)
+    kept = model._learnt.outputs[0].learner.reservoir.kept()
+    assert len(set(kept.numbers)) == 1536
+    assert_array_equal(kept.inputs, inputs[kept.numbers])
+    assert_allclose(np.histogram(kept.numbers, 4, (0, 4096))[0], 1536 / 4, rtol=0.15)
 
 
 def test_the_variational_gradient_is_that_of_the_dense_formula(monkeypatch):
     monkeypatch.setattr(variational, "BLOCK_ROWS", 16)
     rng, count, size = np.random.default_rng(0), 40, 5
     inputs, targets = rng.normal(size=(64, 3)), np.r_[rng.normal(size=count), np.zeros(24)]
-    data = Points(inputs.T, targets, np.arange(64), np.arange(64) < count)
+    data = Rows(inputs, targets, np.arange(64), np.arange(64) < count)
     vector = np.r_[0.3 * rng.normal(size=4), -1.0, rng.normal(size=3 * (size + 1))]
 
     def build(vector):
@@ -230,7 +232,8 @@ def test_the_variational_gradient_is_that_of_the_dense_formula(monkeypatch):
         penalty = (count * scales[3] - jnp.trace(Q)) / (2 * scales[4])
         return fit - variational._PENALTY_WEIGHT * penalty
 
-    value, gradient = jax.jit(variational.value_and_gradient, static_argnums=0)(build, vector, data)
+    bound = jax.value_and_grad(lambda vector: variational.variational_bound(build, vector, data))
+    value, gradient = jax.jit(bound)(vector)
     expected_value, expected_gradient = jax.jit(jax.value_and_grad(dense))(vector)
     assert_allclose(value, expected_value, rtol=1e-8)
     assert_allclose(gradient, expected_gradient, rtol=1e-6, atol=1e-8)

@@ -180,7 +180,7 @@ def test_a_regressor_comes_back_whole_without_64_bit_mode(path):
     assert loaded.get_params() == model.get_params()
     assert vars(loaded).keys() == vars(model).keys()
     assert list(loaded.feature_names_in_) == cases.NAMES
-    assert_identical([out[:2] for out in loaded._outputs], [out[:2] for out in model._outputs])
+    assert_identical(*([(o.learner, o.pending) for o in m._learnt.outputs] for m in (loaded, model)))
     for twin in (model, loaded):
         twin.partial_fit(frame, np.column_stack([cases.y] * 3))
     assert_array_equal(predictions(loaded, cases.X), predictions(model, cases.X))
@@ -300,7 +300,7 @@ def test_what_cannot_be_saved_is_named(path):
     for arguments, message in [
         ((state, path), "first argument must be a path"),
         ((path, STATES["exact"]), "takes a state or an OnlineGPRegressor, but got ExactGP"),
-        ((path, keyed), "keys.0, which is of class object"),
+        ((path, keyed), "labels.0, which is of class object"),
         ((path / "missing" / "model", state), "Create the folder"),
         ((path.parent, state), "path of a file"),
     ]:
@@ -359,8 +359,8 @@ def test_a_foreign_file_is_refused(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     gp.save(path, scrambled(STATES["exact"]))
-    rewrite_header(path, b'"version": 1', b'"version": 2')
-    with pytest.raises(ValueError, match=r"version 2.*newer.*upgrade"):
+    rewrite_header(path, b'"version": 2', b'"version": 3')
+    with pytest.raises(ValueError, match=r"version 3.*newer.*upgrade"):
         gp.load(path)
 
 

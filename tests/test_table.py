@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxgp_online._command.table import TableError, read_table
+from jaxgp_online._tables.table import TableError, read_table
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 CLEAN = "a,b,y\n1.5,-2,1200.25\n2.5,4,30\n0.125,6,-7.5\n"

@@ -58,7 +58,7 @@ def compare(problem: Problem, capacity: int, plan: tuning.Plan, progress: bool) 
             runs += [_run(name, True, after, X, y, problem)]
         stages.update()
         stages.set_description("baselines")
-        subset = tuning.spread_sample(X, y, capacity)
+        subset = tuning.sample_in_order(X, y, capacity)
         runs += [_run("random subset", True, start.replace(capacity=capacity), *subset, problem)]
         if len(y) <= _EXACT_ROWS:
             runs += [_run("exact GP", True, start.replace(capacity=len(y)), X, y, problem)]
@@ -83,5 +83,5 @@ def _run(name: str, tuned: bool, model: Any, X: Any, y: Any, problem: Problem) -
     state, info = jax.block_until_ready(gp.update(empty, X, y))
     seconds = time.perf_counter() - began
     mean, variance = jax.device_get(gp.predict(state, problem.X_test, noise=problem.noisy_test))
-    scores = score(problem.y_test, mean, variance, float(problem.target_scale.spread))
+    scores = score(problem.y_test, mean, variance, float(problem.target_scale.deviation))
     return Run(name, tuned, state, info, scores, seconds / len(y))

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,7 +11,7 @@ import jax
 import jaxgp_online as gp
 from jaxgp_online._command import comparison, output, problem, tuning
 from jaxgp_online._command.problem import Problem, ProblemError
-from jaxgp_online._command.table import TableError, read_table
+from jaxgp_online._tables.table import TableError, read_table
 
 _PROGRAM = "jaxgp-online"
 
@@ -78,7 +77,7 @@ def _capacity(options: argparse.Namespace, rows: int) -> tuple[int, list[str]]:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog=_PROGRAM, description="Gaussian-process regression on a stream.")
-    parser.add_argument("--version", action="version", version=_version())
+    parser.add_argument("--version", action="version", version=gp.__version__)
     summary = "stream data once through POG and SOGP at one model order, and compare them"
     commands = parser.add_subparsers(dest="command", required=True)
     add = commands.add_parser("compare", help=summary, description=summary).add_argument
@@ -103,13 +102,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--decimal", choices=(".", ","), metavar="MARK", help="the file's decimal mark, . or ,")
     add("--date-order", choices=("dmy", "mdy"), help="how the file writes 01/02/2024")
     return parser
-
-
-def _version() -> str:
-    try:
-        return metadata.version(_PROGRAM)
-    except metadata.PackageNotFoundError:
-        return "unknown (not installed)"
 
 
 def _count(text: str) -> int:

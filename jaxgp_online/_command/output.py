@@ -65,8 +65,8 @@ def _cells(run: Run) -> tuple[str, ...]:
 
 
 def _record(problem: Problem, run: Run) -> dict[str, Any]:
-    model, unit = run.state.model, problem.target_scale.spread
-    lengthscale = np.asarray(model.kernel.lengthscale) * problem.input_scale.spread
+    model, unit = run.state.model, problem.target_scale.deviation
+    lengthscale = np.asarray(model.kernel.lengthscale) * problem.input_scale.deviation
     return {
         "method": run.method,
         "tuned": run.tuned,

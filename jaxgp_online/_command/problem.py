@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgp_online._command.table import Table
+from jaxgp_online._tables.table import Table
 
 SINC_CAPACITY = 17
 _SINC_TEST_ROWS = 20
@@ -19,21 +19,21 @@ class ProblemError(ValueError):
 
 class Scale(NamedTuple):
     centre: np.ndarray
-    spread: np.ndarray
+    deviation: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Scale":
         """Each column's mean and deviation. A constant column is only centred."""
         size = np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
         relative = values / size  # so that squares neither overflow nor vanish
-        spread = np.where(np.ptp(relative, axis=0) > 0, relative.std(axis=0) * size, 1.0)
-        return cls(relative.mean(axis=0) * size, spread)
+        deviation = np.where(np.ptp(relative, axis=0) > 0, relative.std(axis=0) * size, 1.0)
+        return cls(relative.mean(axis=0) * size, deviation)
 
     def standardise(self, values: Any) -> Any:
-        return (values - self.centre) / self.spread
+        return (values - self.centre) / self.deviation
 
     def restore(self, values: Any) -> Any:
-        return values * self.spread + self.centre
+        return values * self.deviation + self.centre
 
 
 @dataclass(frozen=True)
@@ -96,5 +96,5 @@ def sinc_task(test_rows: int | None) -> Problem:
     y = 5 * np.sinc(x / 10) + np.r_[random.normal(size=160), np.zeros_like(grid)]
     task = from_table("sinc task", Table(x[:, None], y, ["x"], "y", []), len(grid))
     # A standard unit happens to suit this curve, which would leave nothing for tuning to show.
-    guess = 1 / task.input_scale.spread[0]
+    guess = 1 / task.input_scale.deviation[0]
     return replace(task, notes=[], noisy_test=False, untuned_lengthscale=guess)

@@ -1,1 +1,1 @@
-"""One file per method, on the parts that they share."""
+"""SOGP, POG and ExactGP behind the contract in `contract`. Only they open a posterior."""

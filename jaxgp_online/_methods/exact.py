@@ -3,13 +3,14 @@
 import jax.numpy as jnp
 from jax import Array
 
-from .._control import leading, when
-from .._linalg import cholesky, complete, invert_lower, sound_pivots, squared_norms
-from .._parameters import Values
-from .._state import Info, Points, State, Status
+from .._base.control import leading, when
+from .._base.linalg import cholesky, complete, invert_lower, sound_pivots, squared_norms
+from .._base.parameters import Values
+from .._base.rows import Rows
 from ..kernels import Kernel
-from .base import Forecast, Method, block_info, code
-from .subset import SubsetMethod, SubsetPosterior
+from .contract import Forecast, Method, block_info, code
+from .state import Info, Status
+from .subset import ExactPosterior, SubsetMethod
 
 
 class ExactGP(SubsetMethod):
@@ -25,33 +26,27 @@ class ExactGP(SubsetMethod):
         Method.__init__(self, kernel, noise_variance, capacity, None)
 
     @property
-    def _slots(self) -> int:
+    def slots(self) -> int:
         return self.capacity
 
-    def _shrink(self, posterior: SubsetPosterior, now: Array) -> SubsetPosterior:
+    def shrink(self, posterior: ExactPosterior, now: Array) -> ExactPosterior:
         return posterior  # packing keeps the first rows, as a single stream would
 
-    def _learn(
-        self,
-        posterior: SubsetPosterior,
-        forecast: Forecast,
-        x: Array,
-        y: Array,
-        now: Array,
-        valid: Array,
-    ) -> tuple[SubsetPosterior, Array]:
+    def learn(
+        self, posterior: ExactPosterior, forecast: Forecast, row: Rows
+    ) -> tuple[ExactPosterior, Array]:
         room = posterior.points.size < self.capacity
-        posterior = when(valid & room, lambda p: self._append(p, forecast, x, y, now), posterior)
+        posterior = when(row.valid & room, lambda p: self._append(p, forecast, row), posterior)
         return posterior, jnp.where(room, code(Status.ADDED), code(Status.FULL))
 
-    def _skim(self, state: State, X: Array, y: Array, usable: Array) -> tuple[State, Info, Array]:
+    def learn_block(self, old: ExactPosterior, rows: Rows) -> tuple[ExactPosterior, Info, Array]:
         """`_append` for a block: the Cholesky factor of its covariance orders the rows."""
-        old, now = state._posterior, state.num_seen
+        X, y, now, usable = rows
         index = jnp.arange(len(y), dtype=jnp.int32)
         room = old.points.size + index < self.capacity
-        forecast = self._forecast(old, X, now)
+        forecast = self.forecast(old, X, now)
         noise = self._row_noise(forecast.prior)
-        prior = self.kernel._gram(X, X) + jnp.diag(noise)
+        prior = self.gram(X, X) + jnp.diag(noise)
         covariance = complete(prior - forecast.explained @ forecast.explained.T, room & usable)
         factor = cholesky(covariance)
         inverse, deviation = invert_lower(factor), jnp.diagonal(factor)
@@ -70,22 +65,12 @@ class ExactGP(SubsetMethod):
         borders = (-forecast.explained @ old.whitener).at[index, slots].set(1, mode="drop")
         borders = jnp.where(added[:, None], inverse @ borders, 0)
 
-        def put(array: Array, values: Array) -> Array:
-            return array.at[slots].set(values, mode="drop")
-
-        points = Points(
-            old.points.columns.at[:, slots].set(X.T, mode="drop"),
-            put(old.points.targets, y),
-            put(old.points.rows, now + index.astype(now.dtype)),
-            put(old.points.mask, added),
-        )
-        new = SubsetPosterior(
-            points,
+        new = ExactPosterior(
+            old.points.insert(slots, rows),
             old.weights + jnp.where(added, surprise, 0) @ borders,
-            put(old.whitener, borders),
+            old.whitener.at[slots].set(borders, mode="drop"),
             old.precision + squared_norms(borders, 0),
-            put(old.noise, noise),
+            old.noise.at[slots].set(noise, mode="drop"),
             old.edits,
         )
-        count = taken.sum(dtype=now.dtype)
-        return State(self, now + count, new), info, count
+        return new, info, taken

@@ -2,20 +2,25 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from .._control import all_finite, leading, select, when
-from .._linalg import Edited, elimination, precise, squared_norms
-from .._parameters import Leaf, Values, one_of, positive, whole_number
-from .._state import Info, State, Status
+from .._base.control import all_finite, leading, select, when
+from .._base.linalg import Edited, elimination, squared_norms
+from .._base.parameters import Leaf, Values, one_of, positive, whole_number
+from .._base.rows import Rows
+from .._base.tracing import precise
 from ..kernels import Kernel
-from .base import Forecast, Method, block_info, code
-from .subset import SubsetMethod, SubsetPosterior
+from .contract import Forecast, Method, block_info, code
+from .state import Info, Status
+from .subset import ExactPosterior, SubsetMethod
+
+Schedule = Callable[[Array], ArrayLike]
 
 # Removals let rounding build up in W. It is factored afresh on a row count that vmapped streams
 # share, once it has had enough of them.
@@ -35,7 +40,7 @@ class _Gaps(NamedTuple):
 
     means: Array  # the squared gap between the means, over v
     variances: Array  # the gap between the variances, over v
-    relevance: Any
+    relevance: Array | float
 
     @property
     def divergence(self) -> Array:
@@ -47,9 +52,9 @@ class _Gaps(NamedTuple):
 
         It may err towards false, where the two agree to rounding.
         """
-        slack, spread = self.means - divergence / self.relevance, self.variances**2
+        slack, gap = self.means - divergence / self.relevance, self.variances**2
         margin = 4 * jnp.finfo(slack.dtype).eps
-        return (slack + spread > 0) | (1 - spread + margin < jnp.exp(slack))
+        return (slack + gap > 0) | (1 - gap + margin < jnp.exp(slack))
 
 
 class POG(SubsetMethod):
@@ -79,7 +84,7 @@ class POG(SubsetMethod):
     """
 
     _epsilon: Leaf
-    _schedule: Callable[[Array], Any] | None = eqx.field(static=True)
+    _schedule: Schedule | None = eqx.field(static=True)
     distance: str = eqx.field(static=True)
     budget: str = eqx.field(static=True)
     max_removals: int | None = eqx.field(static=True)
@@ -90,7 +95,7 @@ class POG(SubsetMethod):
         noise_variance: Values = 0.1,
         *,
         capacity: int = 200,
-        epsilon: Values | Callable[[Array], Any] = 0.0,
+        epsilon: Values | Schedule = 0.0,
         distance: str = "process",
         budget: str = "total",
         max_removals: int | None = None,
@@ -105,51 +110,39 @@ class POG(SubsetMethod):
         self.max_removals = whole_number("max_removals", max_removals) if limited else None
 
     @property
-    def epsilon(self) -> Any:
+    def epsilon(self) -> Leaf | Schedule:
         return self._epsilon if self._schedule is None else self._schedule
 
     @property
-    def _block_size(self) -> int:
+    def block_size(self) -> int:
         # A large dictionary keeps so many rows that most of a long block would be wasted.
-        return 16 if self.capacity >= 300 else super()._block_size
+        return 16 if self.capacity >= 300 else super().block_size
 
-    def _learn(
-        self,
-        posterior: SubsetPosterior,
-        forecast: Forecast,
-        x: Array,
-        y: Array,
-        now: Array,
-        valid: Array,
-    ) -> tuple[SubsetPosterior, Array]:
-        frozen = lax.stop_gradient((self, posterior, forecast, y))
-        unchanged, _, first = POG._preview(*frozen, now)
-        size = posterior.points.size
+    def learn(
+        self, posterior: ExactPosterior, forecast: Forecast, row: Rows
+    ) -> tuple[ExactPosterior, Array]:
+        unchanged, _, first = POG._preview(*lax.stop_gradient((self, posterior, forecast, row)))
+        size, now, valid = posterior.points.size, row.numbers, row.valid
         status = _status(self._allows(first.distance, 0.0, 0, size + 1, now), size == self.capacity)
 
-        def add_and_prune(posterior: SubsetPosterior) -> SubsetPosterior:
-            grown = self._append(posterior, forecast, x, y, now)
-            return _prune(self, grown, x, now, first, status != code(Status.ADDED))
+        def add_and_prune(posterior: ExactPosterior) -> ExactPosterior:
+            grown = self._append(posterior, forecast, row)
+            return _prune(self, grown, row.inputs, now, first, status != code(Status.ADDED))
 
         posterior = when(valid & ~unchanged, add_and_prune, posterior)
         return when(valid & self._is_stale(posterior, now), self._refresh, posterior), status
 
-    def _skim(self, state: State, X: Array, y: Array, usable: Array) -> tuple[State, Info, Array]:
+    def learn_block(self, old: ExactPosterior, rows: Rows) -> tuple[ExactPosterior, Info, Array]:
         """Rows that are removed as soon as they are added leave the posterior as it was."""
-        posterior = state._posterior
-        now = state.num_seen + jnp.arange(len(y), dtype=state.num_seen.dtype)
-        forecast = self._forecast(posterior, X, now)
-        unchanged, status, _ = jax.vmap(functools.partial(self._preview, posterior))(
-            forecast, y, now
-        )
+        forecast = self.forecast(old, rows.inputs, rows.numbers)
+        unchanged, status, _ = jax.vmap(functools.partial(self._preview, old))(forecast, rows)
         variance = forecast.variance + self.noise_variance
-        info = block_info(y, forecast.mean, variance, posterior.points.size, status)
-        easy = usable & unchanged & ~self._is_stale(posterior, now) & jnp.isfinite(info.log_density)
-        count = leading(easy).sum(dtype=now.dtype)
-        return State(self, state.num_seen + count, posterior), info, count
+        info = block_info(rows.targets, forecast.mean, variance, old.points.size, status)
+        easy = unchanged & ~self._is_stale(old, rows.numbers) & jnp.isfinite(info.log_density)
+        return old, info, leading(rows.valid & easy)
 
     def _preview(
-        self, posterior: SubsetPosterior, forecast: Forecast, y: Array, now: Array
+        self, posterior: ExactPosterior, forecast: Forecast, row: Rows
     ) -> tuple[Array, Array, _Round]:
         """The first round of DHMP on a new row, without touching W.
 
@@ -157,6 +150,7 @@ class POG(SubsetMethod):
         that round's weakest point.
         """
         points, noise = posterior.points, self._row_noise(forecast.prior)
+        y, now = row.targets, row.numbers
         total, smoother = forecast.variance + noise, forecast.explained @ posterior.whitener
         weight, narrowed = (y - forecast.mean) / total, noise + noise * forecast.variance / total
         old = self._gaps(
@@ -164,7 +158,7 @@ class POG(SubsetMethod):
             posterior.precision + smoother**2 * (1 / total),
             posterior.noise,
             (smoother * (noise / total), narrowed),
-            now - points.rows,
+            now - points.numbers,
         )
         own = self._gaps(weight, 1 / total, noise, (forecast.variance / total, narrowed), 0 * now)
         is_weakest = (old.exceed(own.divergence) | ~points.mask).all()
@@ -174,25 +168,20 @@ class POG(SubsetMethod):
         allowed = self._allows(distance, 0.0, 0, points.size + 1, now)
         goes_on = self._allows(second.distance, distance, 1, points.size, now)
         unchanged = is_weakest & (allowed | (points.size == self.capacity)) & ~goes_on
-        is_new = jnp.arange(self._slots) == points.free_slot
+        is_new = jnp.arange(self.slots) == points.free_slot
         gaps = jnp.where(is_new, own.divergence, old.divergence)
         return unchanged, _status(allowed, True), _least(gaps, points.mask | is_new)
 
     def _weakest(
-        self, posterior: SubsetPosterior, smoother: Array, total: Array, now: Array
+        self, posterior: ExactPosterior, smoother: Array, total: Array, now: Array
     ) -> _Round:
         """One round of DHMP."""
         points, weights, _, precision, noise, _ = posterior
-        gaps = self._gaps(weights, precision, noise, (smoother, total), now - points.rows)
+        gaps = self._gaps(weights, precision, noise, (smoother, total), now - points.numbers)
         return _least(gaps.divergence, points.mask)
 
     def _gaps(
-        self,
-        weights: Array,
-        precision: Array,
-        noise: Array,
-        newest: tuple[Array, Array],
-        age: Array,
+        self, weights: Array, precision: Array, noise: Array, newest: tuple, age: Array
     ) -> _Gaps:
         """What leaving out each point would change, in closed form.
 
@@ -208,35 +197,37 @@ class POG(SubsetMethod):
         leverage = jnp.maximum(1 - noise * precision, jnp.finfo(weights.dtype).eps)
         variances = leverage / (2 - leverage)
         # With a half-life, what counts is the effect on the function as it is now.
-        relevance = 1.0 if self.half_life is None else self._persistence(age) ** 2
+        relevance = 1.0 if self.half_life is None else self.persistence(age) ** 2
         return _Gaps(weights**2 * residual_variance * variances, variances, relevance)
 
-    def _allows(self, distance: Array, spent: Any, removed: Any, size: Array, now: Array) -> Array:
+    def _allows(
+        self, distance: Array, spent: ArrayLike, removed: ArrayLike, size: Array, now: Array
+    ) -> Array:
         """Whether `epsilon` pays for one more removal, after `removed` that cost `spent`."""
         epsilon = self._epsilon
         if self._schedule is not None:
             epsilon = jnp.asarray(self._schedule((now + 1).astype(distance.dtype)), distance.dtype)
         cost = distance + spent if self.budget == "total" else distance
-        limit = self._slots if self.max_removals is None else self.max_removals
+        limit = self.slots if self.max_removals is None else self.max_removals
         return (epsilon > 0) & (cost <= epsilon) & (size > 1) & (removed < limit)
 
-    def _weakest_at(self, posterior: SubsetPosterior, x: Array, now: Array) -> _Round:
-        forecast = self._forecast(posterior, x[None], now)
+    def _weakest_at(self, posterior: ExactPosterior, x: Array, now: Array) -> _Round:
+        forecast = self.forecast(posterior, x[None], now)
         total = forecast.variance[0] + self._row_noise(forecast.prior[0])
         return self._weakest(posterior, forecast.explained[0] @ posterior.whitener, total, now)
 
-    def _shrink(self, posterior: SubsetPosterior, now: Array) -> SubsetPosterior:
+    def shrink(self, posterior: ExactPosterior, now: Array) -> ExactPosterior:
         judge = self.replace(distance="process")  # no input is the newest here
 
-        def remove_weakest(posterior: SubsetPosterior) -> SubsetPosterior:
+        def remove_weakest(posterior: ExactPosterior) -> ExactPosterior:
             return _remove(posterior, judge._weakest_at(posterior, posterior.points.anchor, now)[0])
 
         return lax.while_loop(lambda p: p.points.size > self.capacity, remove_weakest, posterior)
 
-    def _is_stale(self, posterior: SubsetPosterior, now: Array) -> Array:
+    def _is_stale(self, posterior: ExactPosterior, now: Array) -> Array:
         return (now % _REFRESH_ROWS == 0) & (posterior.edits >= _REFRESH_EDITS)
 
-    def _refresh(self, posterior: SubsetPosterior) -> SubsetPosterior:
+    def _refresh(self, posterior: ExactPosterior) -> ExactPosterior:
         fresh = self._factor(posterior.points)
         return select(all_finite(fresh.precision), fresh, posterior._replace(edits=fresh.edits))
 
@@ -251,12 +242,12 @@ def _least(divergences: Array, mask: Array) -> _Round:
     return _Round(slot, _hellinger(finite[slot]))
 
 
-def _status(allowed: Array, full: Any) -> Array:
+def _status(allowed: Array, full: ArrayLike) -> Array:
     unpaid = jnp.where(full, code(Status.FORCED), code(Status.ADDED))
     return jnp.where(allowed, code(Status.PRUNED), unpaid)
 
 
-def _remove(posterior: SubsetPosterior, slot: Array) -> SubsetPosterior:
+def _remove(posterior: ExactPosterior, slot: Array) -> ExactPosterior:
     points, before = posterior.points.remove(slot), Edited(posterior.whitener)
     # Read in a branch of its own, W can then be rewritten in place; otherwise XLA copies it.
     zeros, used = jnp.zeros_like(posterior.weights), posterior.points.mask[slot]
@@ -266,7 +257,7 @@ def _remove(posterior: SubsetPosterior, slot: Array) -> SubsetPosterior:
     # Subtracting saves a pass over W, unless it cancels most of the digits.
     precision = (posterior.precision - row**2).at[slot].set(0)
     cancelled = (precision < 1e-2 * posterior.precision).at[slot].set(False).any()
-    return SubsetPosterior(
+    return ExactPosterior(
         points,
         weights.at[slot].set(0),
         whitener,
@@ -277,8 +268,8 @@ def _remove(posterior: SubsetPosterior, slot: Array) -> SubsetPosterior:
 
 
 def _dhmp(
-    model: POG, posterior: SubsetPosterior, x: Array, now: Array, first: _Round, start: Array
-) -> SubsetPosterior:
+    model: POG, posterior: ExactPosterior, x: Array, now: Array, first: _Round, start: Array
+) -> ExactPosterior:
     """If `start`, remove the `first` point, and then as many more as `epsilon` allows."""
 
     def remove_one(carry: tuple) -> tuple:
@@ -297,13 +288,13 @@ _prune = jax.custom_jvp(_dhmp)
 
 @_prune.defjvp
 @precise
-def _prune_jvp(primals: tuple, tangents: tuple) -> tuple[SubsetPosterior, SubsetPosterior]:
+def _prune_jvp(primals: tuple, tangents: tuple) -> tuple[ExactPosterior, ExactPosterior]:
     """A `while_loop` has no reverse mode, so replay its choices in a form that has."""
     _, grown, _, _, first, _ = frozen = lax.stop_gradient(primals)
     kept = _dhmp(*frozen).points
     removed = grown.points.size - kept.size
 
-    def replay(model: POG, posterior: SubsetPosterior) -> SubsetPosterior:
+    def replay(model: POG, posterior: ExactPosterior) -> ExactPosterior:
         posterior = when(removed == 1, lambda p: _remove(p, first.slot), posterior)
         pruned = posterior.points._replace(mask=kept.mask)
         return when(removed > 1, lambda _: model._factor(pruned), posterior)

@@ -1,1 +1,1 @@
-"""Saving and loading states and regressors. The format is described in docs/saving.md."""
+"""The versioned format of files and pickles, which docs/format.md describes."""

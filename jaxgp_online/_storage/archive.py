@@ -2,22 +2,27 @@
 
 import io
 import json
+import math
 import zipfile
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import jax
 import numpy as np
 
 from . import atomic
+from .records import Node, rewrite
+from .upgrades import VERSION
 
-VERSION = 1
 _HEADER = "jaxgp-online.json"
 _ZIP_START = b"PK\x03\x04"
 _FIRST_NAME_OFFSET = 30
 
 
-def write(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    text = json.dumps({"version": VERSION, **header}, indent=1, allow_nan=False)
+def write(path: Path, header: dict[str, Any], content: Node) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    header = {"version": VERSION, **header, "content": _as_json(content, header["kind"], arrays)}
+    text = json.dumps(header, indent=1, allow_nan=False)
     with (
         atomic.replacing(path) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -29,8 +34,8 @@ def write(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> 
                 np.save(member, array, allow_pickle=False)
 
 
-def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and the arrays, each checked against its checksum."""
+def read(path: Path) -> dict[str, Any]:
+    """The header, with the arrays of its content in place, each checked against its checksum."""
     with path.open("rb") as file:
         if not _is_ours(file):
             raise ValueError(
@@ -40,15 +45,14 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             with zipfile.ZipFile(file) as archive:
                 header = json.loads(archive.read(_HEADER))
                 if header["version"] <= VERSION:
-                    names = (name for name in archive.namelist() if name != _HEADER)
-                    return header, {name: _array(archive.read(name)) for name in names}
+                    return header | {"content": _from_json(header["content"], archive)}
         except MemoryError:
             raise
         except Exception as error:  # a wrong byte in a zip can raise errors of a dozen kinds
             raise damaged(path, error) from error
     raise ValueError(
         f"{path} is in format version {header['version']}, which is newer than this jaxgp_online "
-        f"reads ({VERSION}). Run `pip install --upgrade jaxgp-online`."
+        f"reads ({VERSION}). To upgrade, run `pip install .` in a newer copy of the project."
     )
 
 
@@ -59,9 +63,35 @@ def damaged(path: Path, error: Exception) -> ValueError:
     )
 
 
-def _array(content: bytes) -> np.ndarray:
-    array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+def _as_json(node: Node, path: str, arrays: dict[str, np.ndarray]) -> Node:
+    if isinstance(node, dict):
+        return {name: _as_json(part, f"{path}.{name}", arrays) for name, part in node.items()}
+    if isinstance(node, tuple | list):
+        return [_as_json(part, f"{path}.{index}", arrays) for index, part in enumerate(node)]
+    if isinstance(node, np.ndarray | jax.Array) and node.dtype.kind in "biufcV":
+        # .npy lacks bfloat16, which an optimiser's state may hold.
+        arrays[f"{path}.npy"] = np.asarray(node, np.float32 if node.dtype.kind == "V" else None)
+        return {"type": "array", "file": f"{path}.npy"}
+    value = node.item() if isinstance(node, np.generic) else node
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "text": repr(value)}
+    if isinstance(value, bytes):
+        return {"type": "bytes", "hex": value.hex()}
+    if isinstance(value, int | float | str | None):
+        return value
+    raise TypeError(
+        f"`save` cannot store {path}, which is of class {type(value).__name__}. Use the library's "
+        "own models, and for keys and options use numbers, strings, bytes or tuples of these."
+    )
+
+
+def _from_json(content: Node, archive: zipfile.ZipFile) -> Node:
+    def array(node: Node) -> np.ndarray:
+        array = np.lib.format.read_array(io.BytesIO(archive.read(node["file"])), allow_pickle=False)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+    scalars = {"float": lambda n: float(n["text"]), "bytes": lambda n: bytes.fromhex(n["hex"])}
+    return rewrite(content, {"array": array, **scalars}, sequence=tuple)
 
 
 def _is_ours(file: BinaryIO) -> bool:

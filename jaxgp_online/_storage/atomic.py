@@ -28,6 +28,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except PermissionError as error:  # Windows cannot replace a file that is open
+        raise PermissionError(
+            error.errno,
+            "Could not write the file, which is unchanged. Close any other program that has it "
+            "open, check the permissions, and save again",
+            str(path),
+        ) from error
     finally:
         draft.unlink(missing_ok=True)
     _sync_folder(target.parent)

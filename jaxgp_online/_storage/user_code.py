@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -9,18 +10,86 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from .._adaptive import Adaptive
-from .._training import check_optimizer
+from .._methods.state import State, with_model
+from .._tuning.adaptive import first_optimizer_state
+from .._tuning.loop import check_optimizer
 from ..kernels import Kernel, Product, Sum
-from .schema import KERNELS
+from .records import KERNELS, STATES, Node, build, describe, rewrite
 
 _OPERATORS = {Sum: "+", Product: "*"}
+# The fields that may hold the user's code, and the argument of `load` that gives it again.
+_CODE_FIELDS = {
+    "epsilon_schedule": "epsilon",
+    "learning_rate": "learning_rate",
+    "optimizer": "optimizer",
+}
 _NOUNS = {
     "kernel": "a kernel",
     "optimizer": "an optimiser",
     "epsilon": "an epsilon schedule",
     "learning_rate": "a learning-rate schedule",
 }
+
+
+def leave_out(document: Node) -> tuple[Node, list[str], list[str]]:
+    """`document` without code, the arguments that give it again, and its kernels' outlines."""
+    needs: set[str] = set()
+    outlines: list[str] = []
+
+    def kernel_node(kernel: Kernel) -> Node:
+        own = own_parts(kernel)
+        # `load` may be given the whole kernel, or else the only part that is the user's.
+        outlines.extend(map(outline, [kernel, *own] if len(own) == 1 else [kernel]))
+        places = itertools.count()
+
+        def part_node(part: Kernel) -> Node:
+            if type(part) in _OPERATORS:
+                sides = {"left": part_node(part.left), "right": part_node(part.right)}
+                return describe(part, KERNELS) | sides
+            if not own_parts(part):
+                return describe(part, KERNELS)
+            needs.add("kernel")
+            values = named_leaves(part, with_gaps=True)
+            return {
+                "type": "UserKernel",
+                "part": next(places),
+                "options": options(part),
+                "values": values,
+            }
+
+        return part_node(kernel)
+
+    def field_node(name: str, node: Node) -> Node:
+        if name in ("kernel", "centre") and node is not None:
+            return kernel_node(build(node, KERNELS))
+        if name in _CODE_FIELDS and not isinstance(node, float | None):
+            needs.add(_CODE_FIELDS[name])
+            return {"type": "code", "argument": _CODE_FIELDS[name]}
+        if name == "optimizer_state":
+            return {"type": "dict", "items": named_leaves(build(node, STATES))}
+        return visit(node)
+
+    def visit(node: Node) -> Node:
+        if type(node) is dict:
+            return {name: field_node(name, part) for name, part in node.items()}
+        return tuple(map(visit, node)) if type(node) is tuple else node
+
+    return visit(document), sorted(needs), list(dict.fromkeys(outlines))
+
+
+def put_back(document: Node, given: Mapping[str, Any]) -> Node:
+    """`document` with the code that `leave_out` took from it."""
+
+    def kernel(node: Node) -> Kernel:
+        parts = own_parts(given["kernel"])
+        if node["part"] >= len(parts):
+            raise ValueError(
+                f"The kernel does not fit this file: it lacks your own class "
+                f"{node['options']['class']}. Build it as it was built before saving."
+            )
+        return restored_kernel(parts[node["part"]], node["options"], node["values"])
+
+    return rewrite(document, {"code": lambda node: given[node["argument"]], "UserKernel": kernel})
 
 
 def check_given(given: Mapping[str, Any]) -> None:
@@ -57,14 +126,14 @@ def check_needs(needs: list[str], kernels: list[str], given: Mapping[str, Any]) 
         )
 
 
-def outline(kernel: Any) -> str:
+def outline(kernel: Kernel) -> str:
     """A kernel's classes and how they combine, as in `(Cauchy + RBF)`."""
     if type(kernel) in _OPERATORS:
         return f"({outline(kernel.left)} {_OPERATORS[type(kernel)]} {outline(kernel.right)})"
     return type(kernel).__name__
 
 
-def own_parts(kernel: Any) -> list[Kernel]:
+def own_parts(kernel: Kernel) -> list[Kernel]:
     """The user's kernels within sums and products, from left to right."""
     if type(kernel) in _OPERATORS:
         return own_parts(kernel.left) + own_parts(kernel.right)
@@ -112,11 +181,12 @@ def restored_kernel(given: Kernel, saved_options: Mapping, values: Mapping[str, 
     return jax.tree.unflatten(structure, [values[name] for name in names])
 
 
-def restored_optimizer_state(model: Adaptive, values: Mapping[str, Any]) -> Any:
-    """The state of `model`'s optimiser, with the saved values."""
+def with_optimizer_state(state: State) -> State:
+    """An `Adaptive` state, with the saved leaves put in the form that its optimiser has."""
+    model, values = state.model, state._tuner.optimizer_state
     batch = model.model.log_noise_variance.ndim
     single = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[batch:], leaf.dtype), model)
-    blank = jax.eval_shape(lambda model: model._optimizer.init(model._split()[0]), single)
+    blank = jax.eval_shape(first_optimizer_state, single)
     wanted = named_leaves(blank)
     shapes = {(name, leaf.shape) for name, leaf in wanted.items()}
     if differing := shapes ^ {(name, leaf.shape[batch:]) for name, leaf in values.items()}:
@@ -125,7 +195,8 @@ def restored_optimizer_state(model: Adaptive, values: Mapping[str, Any]) -> Any:
             "Give the one that the state was made with; `rebase` can then change it."
         )
     leaves = [values[name].astype(leaf.dtype) for name, leaf in wanted.items()]
-    return jax.tree.unflatten(jax.tree.structure(blank), leaves)
+    restored = jax.tree.unflatten(jax.tree.structure(blank), leaves)
+    return with_model(state, model, state._tuner._replace(optimizer_state=restored))
 
 
 def _is_gap(node: Any) -> bool:

@@ -1,6 +1,8 @@
 """The kernel interface, and sums and products of kernels."""
 
+import functools
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 import equinox as eqx
@@ -8,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from .._linalg import precise
-from .._parameters import Leaf, Parameterised, Values, exp_of, whole_number
+from .._base.parameters import Leaf, Parameterised, Values, natural, whole_number
+from .._base.tracing import precise
 
 Dims = int | Sequence[int] | None
 
@@ -46,8 +49,14 @@ class Kernel(Parameterised):
     active_dims: Any = eqx.field(static=True, default=None, kw_only=True, converter=_as_dims)
 
     def __init_subclass__(cls, init: bool = True, **options: Any) -> None:
-        """`init=False` only tells type checkers that a class inherits its constructor."""
+        """`init=False` says that a class inherits its constructor."""
         super().__init_subclass__(**options)
+        if not init:  # so that the error for a misspelt argument names this class
+            old = cls.__init__
+            new = functools.wraps(old)(FunctionType(old.__code__, old.__globals__))
+            new.__defaults__, new.__kwdefaults__ = old.__defaults__, old.__kwdefaults__
+            new.__qualname__ = f"{cls.__qualname__}.__init__"
+            cls.__init__ = new  # type: ignore[method-assign]
         # A new formula must not inherit the shortcuts that were written for the old one.
         newest = min(_depth(cls, "formula"), _depth(cls, "__call__"))
         for shortcut in ("_gram", "_feature", "random_feature"):
@@ -78,7 +87,7 @@ class Kernel(Parameterised):
         return self.formula(self._active(a), self._active(b))
 
     @precise
-    def gram(self, X1: Any, X2: Any) -> Array:
+    def gram(self, X1: ArrayLike, X2: ArrayLike) -> Array:
         """The matrix of covariances between the rows of `X1` and those of `X2`."""
         A, B = jnp.asarray(X1) * 1.0, jnp.asarray(X2) * 1.0
         if A.ndim != 2 or B.ndim != 2 or A.shape[1] != B.shape[1]:
@@ -109,14 +118,7 @@ class Kernel(Parameterised):
         """`random_feature` on a whole point. Stationary kernels measure it from `anchor`."""
         return self.random_feature(key, self._active(x))
 
-    def _finest_scale(self, num_inputs: int) -> np.ndarray:
-        """Per input, the shortest distance over which the kernel is known to change."""
-        scale = np.full(num_inputs, np.inf)
-        active = list(self.active_dims or range(num_inputs))
-        scale[active] = self._active_scale(len(active))
-        return scale
-
-    def _active_scale(self, num_active: int) -> Any:
+    def _active_scale(self, num_active: int) -> ArrayLike:
         return np.inf
 
     def _active(self, points: Array) -> Array:
@@ -145,10 +147,7 @@ class ScaledKernel(Kernel):
     """A kernel with a trainable overall size."""
 
     log_variance: Leaf
-
-    @property
-    def variance(self) -> Leaf:
-        return exp_of(self.log_variance)
+    variance = natural("variance")
 
 
 class _Pair(Kernel):
@@ -163,8 +162,8 @@ class _Pair(Kernel):
                     "`kernels.Constant(number)`."
                 )
 
-    def _active_scale(self, num_active: int) -> Any:
-        return np.minimum(*(part._finest_scale(num_active) for part in (self.left, self.right)))
+    def _active_scale(self, num_active: int) -> ArrayLike:
+        return np.minimum(*(finest_scale(part, num_active) for part in (self.left, self.right)))
 
     def _grams(self, A: Array, B: Array) -> tuple[Array, Array]:
         A, B = self._active(A), self._active(B)
@@ -203,6 +202,14 @@ class Product(_Pair):
 
     def _feature(self, key: Array, x: Array, anchor: Array) -> Array:
         return jnp.multiply(*self._features(key, x, anchor))
+
+
+def finest_scale(kernel: Kernel, num_inputs: int) -> np.ndarray:
+    """Per input, the shortest distance over which `kernel` is known to change."""
+    scale, kernel = np.full(num_inputs, np.inf), jax.tree.map(np.asarray, kernel)
+    active = list(kernel.active_dims or range(num_inputs))
+    scale[active] = kernel._active_scale(len(active))
+    return scale
 
 
 def random_wave(key: Array, scaled: Array) -> Array:

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._linalg import precise
+from .._base.tracing import precise
 
-_MOST_UNROLLED = 32
+_MOST_UNROLLED = 32  # inputs; more take too long to compile
 
 
 def squared_distances(A: Array, B: Array, rates: Array) -> Array:
     """sum_d (rates_d (A_id - B_jd))^2, subtracting first so that timestamps keep their digits."""
-    many_rows_and_inputs = min(len(A), len(B)) > 1 and len(rates) > 2
+    many_rows_and_inputs = 1 not in (A.shape[0], B.shape[0]) and len(rates) > 2
     if many_rows_and_inputs and A.dtype == B.dtype == rates.dtype == jnp.float64:
         return _with_matrix_derivative(A, B, rates)
     return _directly(A, B, rates)

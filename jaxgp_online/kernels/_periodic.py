@@ -1,12 +1,11 @@
 """The periodic kernel."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from .._parameters import Leaf, Values, exp_of, log_of
+from .._base.parameters import Leaf, Values, log_of, natural
 from ._base import Dims, ScaledKernel, random_wave
 
 
@@ -17,7 +16,9 @@ class Periodic(ScaledKernel):
     """
 
     log_lengthscale: Leaf
+    lengthscale = natural("lengthscale")
     log_period: Leaf
+    period = natural("period")
 
     def __init__(
         self,
@@ -32,14 +33,6 @@ class Periodic(ScaledKernel):
         self.log_period = log_of("period", period, per_input=True)
         self.active_dims = active_dims
 
-    @property
-    def lengthscale(self) -> Leaf:
-        return exp_of(self.log_lengthscale)
-
-    @property
-    def period(self) -> Leaf:
-        return exp_of(self.log_period)
-
     def formula(self, x1: Array, x2: Array) -> Array:
         sines = jnp.sin(jnp.pi * (x1 - x2) / self._per_input("period", x1))
         scaled = sines / self._per_input("lengthscale", x1)
@@ -53,5 +46,5 @@ class Periodic(ScaledKernel):
         on_circles = jnp.concatenate([radius * jnp.cos(angle), radius * jnp.sin(angle)])
         return jnp.sqrt(self.variance) * random_wave(key, on_circles)
 
-    def _active_scale(self, num_active: int) -> Any:
+    def _active_scale(self, num_active: int) -> ArrayLike:
         return np.asarray(self.period) * np.minimum(self.lengthscale, 1) / (2 * np.pi)

@@ -6,14 +6,16 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
-from .._parameters import Leaf, Values, exp_of, log_of
+from .._base.parameters import Leaf, Values, log_of, natural
 from ._base import Dims, ScaledKernel, random_wave
 from ._distance import squared_distances
 
 
 class Radial(ScaledKernel):
     log_lengthscale: Leaf
+    lengthscale = natural("lengthscale")
 
     def __init__(
         self, lengthscale: Values = 1.0, variance: Values = 1.0, *, active_dims: Dims = None
@@ -22,16 +24,12 @@ class Radial(ScaledKernel):
         self.log_variance = log_of("variance", variance)
         self.active_dims = active_dims
 
-    @property
-    def lengthscale(self) -> Leaf:
-        return exp_of(self.log_lengthscale)
-
     @abc.abstractmethod
     def _correlation(self, squared: Array) -> Array:
         """The kernel at variance 1, as a function of r^2."""
 
     @abc.abstractmethod
-    def _random_rate(self, key: Array, dtype: Any) -> Array:
+    def _random_rate(self, key: Array, dtype: DTypeLike) -> Array:
         """Each of these kernels is a mixture of RBFs. This draws one's inverse lengthscale."""
 
     def formula(self, x1: Array, x2: Array) -> Array:
@@ -49,7 +47,7 @@ class Radial(ScaledKernel):
         rate = self._random_rate(rate_key, x.dtype) / self._per_input("lengthscale", offset)
         return jnp.sqrt(self.variance) * random_wave(wave_key, offset * rate)
 
-    def _active_scale(self, num_active: int) -> Any:
+    def _active_scale(self, num_active: int) -> ArrayLike:
         return self.lengthscale
 
 
@@ -59,7 +57,7 @@ class RBF(Radial, init=False):
     def _correlation(self, squared: Array) -> Array:
         return jnp.exp(-0.5 * squared)
 
-    def _random_rate(self, key: Array, dtype: Any) -> Array:
+    def _random_rate(self, key: Array, dtype: DTypeLike) -> Array:
         return jnp.ones((), dtype)
 
 
@@ -67,6 +65,7 @@ class RationalQuadratic(Radial):
     """variance * (1 + r^2 / (2 alpha))^-alpha, a mixture of RBFs of many lengthscales."""
 
     log_alpha: Leaf
+    alpha = natural("alpha")
 
     def __init__(
         self,
@@ -79,14 +78,10 @@ class RationalQuadratic(Radial):
         super().__init__(lengthscale, variance, active_dims=active_dims)
         self.log_alpha = log_of("alpha", alpha)
 
-    @property
-    def alpha(self) -> Leaf:
-        return exp_of(self.log_alpha)
-
     def _correlation(self, squared: Array) -> Array:
         return jnp.exp(-self.alpha * jnp.log1p(squared / (2 * self.alpha)))
 
-    def _random_rate(self, key: Array, dtype: Any) -> Array:
+    def _random_rate(self, key: Array, dtype: DTypeLike) -> Array:
         return jnp.sqrt(jax.random.gamma(key, self.alpha, dtype=dtype) / self.alpha)
 
 
@@ -123,7 +118,7 @@ class _Matern(Radial, init=False):
         profile: Any = {1: _matern12, 3: _matern32, 5: _matern52}[self._degrees]
         return profile(self._degrees * squared)
 
-    def _random_rate(self, key: Array, dtype: Any) -> Array:
+    def _random_rate(self, key: Array, dtype: DTypeLike) -> Array:
         return jnp.mean(jax.random.normal(key, (self._degrees,), dtype) ** 2) ** -0.5
 
 

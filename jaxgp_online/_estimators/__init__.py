@@ -1,0 +1,1 @@
+"""The estimators for raw rows, which tune and calibrate themselves."""

@@ -1,0 +1,74 @@
+"""A regressor with its options, as it goes into a file and comes out."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._storage.records import Node, Record, build, describe
+from . import learnt
+from .regressor import OnlineGPRegressor
+
+_BIT_GENERATORS = {
+    name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+}
+
+
+class _Random(NamedTuple):
+    legacy: bool  # a RandomState, and not a Generator
+    state: dict[str, Any]
+
+
+class _Regressor(NamedTuple):
+    parameters: dict[str, Any]
+    learnt: learnt.Learnt | None
+
+
+_RECORDS = learnt.RECORDS | {
+    "OnlineGPRegressor": Record.of(_Regressor, "parameters learnt"),
+    "Random": Record.of(_Random, "legacy state"),
+}
+
+
+def describe_regressor(regressor: object) -> Node:
+    if type(regressor) is not OnlineGPRegressor:
+        raise TypeError(
+            f"`save` takes a state or an OnlineGPRegressor, but got {type(regressor).__name__}. "
+            "Make a model's state with `init`, unpack the (state, info) that `update` returns, "
+            "and take a regressor out of its pipeline, or out of a river wrapper (`.regressor`)."
+        )
+    parameters = regressor.get_params(deep=False)
+    parameters["random_state"] = _pack_random(regressor.random_state)
+    return describe(_Regressor(parameters, vars(regressor).get("_learnt")), _RECORDS)
+
+
+def build_regressor(document: Node) -> OnlineGPRegressor:
+    parameters, known = build(document, _RECORDS)
+    regressor = OnlineGPRegressor(**parameters)
+    regressor.random_state = _unpack_random(regressor.random_state)
+    if known is not None:
+        regressor._learnt = known
+    return regressor
+
+
+def _pack_random(source: object) -> object:
+    if isinstance(source, np.random.RandomState):
+        packed = _Random(True, dict(source.get_state(legacy=False)))
+    elif isinstance(source, np.random.Generator):
+        packed = _Random(False, dict(source.bit_generator.state))
+    else:
+        return source
+    if packed.state["bit_generator"] not in _BIT_GENERATORS:
+        raise TypeError("`save` stores only NumPy's own generators. Set random_state to a number.")
+    return packed
+
+
+def _unpack_random(packed: object) -> object:
+    if not isinstance(packed, _Random):
+        return packed
+    bits = _BIT_GENERATORS[packed.state["bit_generator"]]()
+    if not packed.legacy:
+        bits.state = packed.state
+        return np.random.Generator(bits)
+    source = np.random.RandomState(bits)
+    source.set_state(packed.state)
+    return source

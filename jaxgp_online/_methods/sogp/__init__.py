@@ -1,0 +1,66 @@
+"""Sparse online Gaussian processes: every row is learnt, on a dictionary of basis points."""
+
+from ..._base.parameters import Values, one_of, positive
+from ...kernels import Kernel
+from ..contract import Method
+from . import block, transfer
+from .row import SparseMethod
+
+
+class SOGP(SparseMethod):
+    """A GP posterior projected, row by row, onto at most `capacity` basis points.
+
+    A row that is novel enough joins the dictionary (a full update); once that is full, it must
+    displace the weakest point. Any other row is still learnt, through its projection onto the
+    dictionary (a cheap update).
+
+    Args:
+        kernel: the prior covariance.
+        noise_variance: the variance of the observation noise.
+        capacity: the most basis points.
+        admission: "cautious" swaps only for a clear gain. "published" is the paper's rule, which
+            swaps more often and forgets a little each time.
+        novelty_tol: the share of a row's prior variance that must lie outside the dictionary for
+            it to be admitted. `None` means 1e-9 in float64 and 1e-3 in float32; 1 admits nothing.
+        cheap_updates: if false, rows that are not admitted are dropped.
+        half_life: the number of rows over which old evidence fades by half, or `None`.
+
+    Example:
+        model = gp.SOGP(gp.kernels.RBF(), noise_variance=0.1, capacity=100)
+
+    Reference: Csato and Opper, "Sparse on-line Gaussian processes", 2002.
+    """
+
+    learn_block = block.learn_block
+    pool = transfer.pool
+    shrink = transfer.shrink
+    repack = transfer.repack
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        noise_variance: Values = 0.1,
+        *,
+        capacity: int = 200,
+        admission: str = "cautious",
+        novelty_tol: Values | None = None,
+        cheap_updates: bool = True,
+        half_life: Values | None = None,
+    ) -> None:
+        Method.__init__(self, kernel, noise_variance, capacity, half_life)
+        self.admission = one_of("admission", admission, ("cautious", "published"))
+        if novelty_tol is not None:
+            novelty_tol = positive("novelty_tol", novelty_tol, or_zero=True)
+        self.novelty_tol = novelty_tol
+        if cheap_updates not in (True, False):
+            raise TypeError(f"cheap_updates must be True or False, but got {cheap_updates!r}.")
+        self.cheap_updates = bool(cheap_updates)
+
+    @property
+    def block_size(self) -> int:
+        # XLA spreads a large dictionary's products over threads, which longer blocks wake less.
+        return 56 if self.capacity >= 300 else super().block_size
+
+    @property
+    def works_in_place(self) -> bool:
+        return self.capacity >= 128

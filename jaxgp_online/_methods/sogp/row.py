@@ -1,0 +1,160 @@
+"""SOGP on one row: the forecast, the test for admission, and the cheap and full updates."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from ..._base.control import when
+from ..._base.linalg import Edited, applied_to_rows, by_precision, nugget, squared_norms
+from ..._base.parameters import Leaf
+from ..._base.rows import Rows, pad
+from ..contract import Forecast, Method, code
+from ..points import Points
+from ..state import Status
+from .posterior import Deletion, WeightPosterior, fade, prior_on, scores
+
+CAUTION = 3.0  # anything from 3 to 10 does about as well
+_FADES_PER_HALF_LIFE = 10  # a fade costs a QR, and ten are as good as one for each row
+
+
+class Candidate(NamedTuple):
+    """A new row, as the posterior just before it sees it."""
+
+    forecast: Forecast
+    residual: Array
+    total: Array  # the variance of y that the dictionary can express, with the noise
+    gain: Array  # the covariance of y with the weights
+    weights: Array
+
+    @property
+    def novelty(self) -> Array:
+        """The variance of f(x) that the dictionary cannot express."""
+        return self.forecast.unexplained + nugget(self.total.dtype) * self.forecast.prior
+
+
+class SparseMethod(Method):
+    """SOGP's options, and what it does with one row."""
+
+    novelty_tol: Leaf
+    admission: str = eqx.field(static=True)
+    cheap_updates: bool = eqx.field(static=True)
+
+    def prior(
+        self, num_features: int, dtype: DTypeLike, dictionary: Array | None
+    ) -> WeightPosterior:
+        points = Points.empty(self.slots, num_features, dtype)
+        if dictionary is None:
+            zeros = jnp.zeros(self.slots, dtype)
+            return WeightPosterior(points, zeros, jnp.diag(zeros), jnp.diag(zeros), zeros)
+        mask = jnp.arange(self.slots) < len(dictionary)
+        points = points._replace(columns=pad(dictionary, self.slots).T, mask=mask)
+        return prior_on(self, points)
+
+    def forecast(self, posterior: WeightPosterior, X: Array, now: Array) -> Forecast:
+        cross = self.cross(posterior.points, X)
+        explained = applied_to_rows(posterior.whitener, cross)
+        uncertain = applied_to_rows(posterior.root, cross)
+        prior = self.prior_variance(X)
+        return Forecast(cross @ posterior.weights, prior, cross, explained, uncertain)
+
+    def learn(
+        self, posterior: WeightPosterior, forecast: Forecast, row: Rows
+    ) -> tuple[WeightPosterior, Array]:
+        total = forecast.uncertain @ forecast.uncertain + self.noise_variance
+        gain = forecast.uncertain @ posterior.root
+        new = Candidate(forecast, row.targets - forecast.mean, total, gain, posterior.weights)
+        # The stale bound on the variances can wrongly admit a row, but never wrongly refuse one.
+        admitted, stale = row.valid & self.admits(posterior, new), posterior.variance_bound
+        bound = when(admitted, lambda _: squared_norms(posterior.root, 0), stale)
+        posterior = posterior._replace(variance_bound=bound)
+        admitted &= self.admits(posterior, new)
+        full = posterior.points.size == self.capacity
+        posterior = self._take(posterior, new, row, admitted)
+        if self.half_life is not None:
+            persistence = self.persistence(self.fade_period(row.numbers))
+            fades = row.valid & self.fades(row.numbers)
+            posterior = when(fades, lambda p: fade(p, persistence), posterior)
+        grew = jnp.where(full, code(Status.SWAPPED), code(Status.ADDED))
+        return posterior, jnp.where(admitted, grew, self.passed_over)
+
+    @property
+    def passed_over(self) -> Array:
+        return code(Status.CHEAP_UPDATE if self.cheap_updates else Status.DROPPED)
+
+    def _take(
+        self, posterior: WeightPosterior, new: Candidate, row: Rows, admitted: Array
+    ) -> WeightPosterior:
+        """Border both roots, make Potter's update and delete, in one pass over each root."""
+        old, noise, novelty = posterior.points, self.noise_variance, new.novelty
+        slot, learnt = old.free_slot, row.valid & (admitted | self.cheap_updates)
+
+        def extend(carry: tuple) -> tuple:
+            _, _, bound, uncertain, gain = carry
+            direction = (-new.forecast.explained @ posterior.whitener).at[slot].set(1)
+            border = direction / jnp.sqrt(novelty)
+            bound = (bound + border**2).at[slot].set(1 / novelty)
+            uncertain = uncertain.at[slot].set(jnp.sqrt(novelty))
+            return old.insert(slot, row), border, bound, uncertain, gain + direction
+
+        unbordered = jnp.zeros_like(new.gain), posterior.variance_bound, new.forecast.uncertain
+        points, border, bound, *vectors = when(admitted, extend, (old, *unbordered, new.gain))
+        uncertain, gain, residual = (jnp.where(learnt, v, 0) for v in (*vectors, new.residual))
+        total = uncertain @ uncertain + noise
+        shrink = uncertain / (total + jnp.sqrt(total) * jnp.sqrt(noise))
+        weights = posterior.weights + gain * (residual / total)
+        is_slot = (jnp.arange(self.slots) == slot).astype(border.dtype)
+        whitener = Edited(posterior.whitener).plus(is_slot, border)
+        root = Edited(posterior.root).plus(is_slot, border).plus(-shrink, gain)
+
+        # The margin keeps this an upper bound where the subtraction cancels.
+        narrowed = jnp.maximum(bound - gain**2 / total, 0) + 8 * jnp.finfo(bound).eps * bound
+        bound = jnp.where(admitted, narrowed, bound)
+        deletion = when(
+            admitted & (old.size == self.capacity),
+            lambda _: Deletion.of_weakest(weights, bound, old.mask, whitener, root),
+            Deletion.none(weights),
+        )
+        points = points.remove(deletion.slot)
+        terms = whitener.plus(*deletion.whitener).terms
+        edited = when(admitted, lambda base: Edited(base, terms).value(points.mask), whitener.base)
+        root = root.plus(*deletion.root)
+        return WeightPosterior(points, deletion.weights, edited, root.value(points.mask), bound)
+
+    def admits(self, posterior: WeightPosterior, row: Candidate) -> Array:
+        dtype, mask = row.novelty.dtype, posterior.points.mask
+        tolerance = by_precision(dtype, float64=1e-9, float32=1e-3)
+        if self.novelty_tol is not None:
+            tolerance = self.novelty_tol
+        # A repeated input has a novelty of up to two nuggets, and a wholly new one of 1 + nugget.
+        least = jnp.maximum(tolerance, 3 * nugget(dtype))
+        novel = jnp.minimum(row.novelty, row.forecast.prior) > least * row.forecast.prior
+        variance = row.total + row.novelty
+        own_score = (row.residual**2 / row.total) * (row.novelty / variance)
+        if self.admission == "cautious":
+            rival = CAUTION * scores(row.weights, posterior.variance_bound, mask).min()
+        else:
+            direction = -row.forecast.explained @ posterior.whitener
+            gain = row.gain + direction
+            weights = row.weights + gain * (row.residual / variance)
+            variances = posterior.variance_bound + direction**2 / row.novelty - gain**2 / variance
+            rival = scores(weights, variances, mask).min()
+        return novel & ((posterior.points.size < self.capacity) | (own_score > rival))
+
+    def fade_period(self, now: Array) -> Array:
+        return (self.half_life / _FADES_PER_HALF_LIFE).clip(1, 2**30).astype(now.dtype)
+
+    def fades(self, now: Array) -> Array:
+        if self.half_life is None:
+            return jnp.zeros(now.shape, bool)
+        return (now + 1) % self.fade_period(now) == 0
+
+    def draw_weights(self, posterior: WeightPosterior, prior_draw: Array, key: Array) -> Array:
+        weight_noise, nugget_noise = jax.random.normal(key, (2, self.slots), prior_draw.dtype)
+        prior = self.prior_variance(posterior.points.inputs)
+        at_slots = prior_draw + jnp.sqrt(nugget(prior.dtype) * prior) * nugget_noise
+        interpolant = (posterior.whitener @ at_slots) @ posterior.whitener
+        return posterior.weights + weight_noise @ posterior.root - interpolant

@@ -1,1 +1,0 @@
-"""`OnlineGPRegressor`, which drives the functional core from NumPy, in float64."""

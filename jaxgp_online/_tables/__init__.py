@@ -1,0 +1,1 @@
+"""Reading delimited text files, as people save them."""

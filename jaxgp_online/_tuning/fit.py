@@ -1,0 +1,123 @@
+"""`fit`: learning hyperparameters from a batch of rows, with optax."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.tree_util import Partial
+from tqdm import tqdm
+
+from .. import objectives
+from .._base.parameters import Values, positive, whole_number
+from .._base.tracing import compiled, is_eager, is_traced
+from .._base.validation import Data, warn
+from .._methods.contract import Method, Model
+from .._verbs.checks import check_model
+from .._verbs.stream import start_on
+from .loop import Optimizer, Search, check_optimizer, minimise
+from .space import Names, Space, default_noise_floor, split
+
+Objective = Callable[[Any, Array, Array], Array]
+
+
+class History(NamedTuple):
+    """The objective at each step of `fit`, and the model that scored it.
+
+    Each leaf of `model` has a leading axis of steps, as in `history.model.noise_variance`.
+    """
+
+    objective: Array
+    model: Any
+
+
+def fit(
+    model: Model,
+    X: Data,
+    y: Data,
+    objective: Objective = objectives.prequential,
+    optimizer: Optimizer | None = None,
+    steps: int = 100,
+    fixed: Names = (),
+    noise_floor: Values | None = None,
+    progress: bool = False,
+) -> tuple[Any, History]:
+    """Maximise `objective` over the kernel's hyperparameters and the noise variance.
+
+    Returns the model with the best finite objective seen, and the history. After a step that is
+    not finite, it goes back to the best values and takes shorter steps. It works under `jit` and
+    `vmap`.
+
+    Args:
+        model: the starting values. For `Adaptive`, the wrapped model is fitted.
+        X: inputs of shape (rows, inputs).
+        y: targets of shape (rows,).
+        objective: one of `objectives`, or any function of (model, X, y) to maximise.
+        optimizer: an optax optimiser, `optax.lbfgs()` included. By default, Adam with a rate
+            that falls from 0.2.
+        steps: the number of optimiser steps.
+        fixed: names to hold, such as "noise_variance", "period" or "kernel.left.variance".
+        noise_floor: the least noise variance. By default, 1e-6 of the variance of `y` (1e-4 in
+            float32).
+        progress: show a progress bar, unless the call is being traced.
+
+    Example:
+        model, history = gp.fit(gp.POG(gp.kernels.RBF(), 0.1, capacity=50), X, y)
+    """
+    check_model(model)
+    steps = whole_number("steps", steps)
+    if not callable(objective):
+        raise TypeError(
+            f"objective must be a function, such as `objectives.exact`; got {objective!r}."
+        )
+    start, rows = start_on(model.method, X, y)
+    if not is_traced(rows) and not rows.valid.any():
+        raise ValueError("`fit` needs a finite row, but every row holds NaN or infinity.")
+    trained, held = split(start.model, fixed)
+    if not jax.tree.leaves(trained):
+        raise ValueError("Every hyperparameter is fixed, so there is nothing to fit.")
+    optimizer = _adam(steps) if optimizer is None else check_optimizer(optimizer, trained)
+    if noise_floor is None:
+        floor = _default_noise_floor(rows)
+    else:
+        floor = jnp.asarray(positive("noise_floor", noise_floor, or_zero=True), start.dtype)
+    space = Space(held, floor)
+    free = space.free(start.model)
+    loss = Partial(_loss, Partial(objective), space, *map(jnp.asarray, (rows.inputs, rows.targets)))
+    with tqdm(total=steps, desc="fit", disable=not (progress and is_eager(loss))) as bar:
+
+        def show(_: Search, value: Array) -> None:
+            bar.set_postfix(objective=f"{-value:.4g}", refresh=False)
+            bar.update()
+
+        search = Search.at(free, optimizer.init(free))
+        search, (losses, visited) = minimise(optimizer, loss, search, steps, watch=show)
+    if not is_traced(search) and not np.isfinite(search.best_loss):
+        warn(
+            "The objective was never finite, so `fit` returns the starting values. Start from a "
+            "larger noise variance, or standardise the data."
+        )
+    best, history = _results(space, search.best, losses, visited)
+    return jax.tree.unflatten(jax.tree.structure(model), jax.tree.leaves(best)), history
+
+
+_default_noise_floor = compiled(default_noise_floor)
+
+
+def _loss(objective: Objective, space: Space, X: Array, y: Array, free: Method, _: Array) -> Array:
+    return -objective(space.model(free), X, y)
+
+
+@compiled
+def _results(space: Space, best: Method, losses: Array, visited: Method) -> tuple[Method, History]:
+    return space.model(best), History(-losses, jax.vmap(space.model)(visited))
+
+
+@functools.cache  # the loop compiles anew for each optimiser object
+def _adam(steps: int) -> Optimizer:
+    # Gradients shrink by orders of magnitude from a poor start, so Adam gets a short memory.
+    return optax.adam(optax.cosine_decay_schedule(0.2, steps, alpha=0.05), b1=0.8, b2=0.9)

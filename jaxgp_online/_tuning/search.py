@@ -1,0 +1,115 @@
+"""Tuning with no settings, outside a trace: for the estimators and the command.
+
+The rows are in NumPy and all valid, and their targets are centred.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
+
+from .._base.rows import Rows
+from .._base.tracing import compiled
+from .._methods import evidence
+from .._methods.contract import Method
+from .._methods.points import Points
+from .._methods.sogp.variational import variational_bound
+from .._methods.state import State, points_of
+from ..kernels._base import finest_scale
+from .loop import Search, minimise
+from .quasi_newton import QUASI_NEWTON, has_converged
+from .space import Names, Space, map_named, names_of, noise_floor_share, shifted, split
+from .starts import best_start
+
+_PADDED_LENGTHS = (64, 256, 512, 1024)  # few, since each is compiled
+_SCREENING_ROWS = 256  # enough to rank starts, at an eighth of the cost of 512
+_EVALUATIONS = 20  # of the exact likelihood, in one climb; most end sooner
+_PERIOD_STRIDE = 0.005  # an error in a period builds up with every cycle
+# A position affects fewer rows than a hyperparameter does, so it is given a longer stride.
+_POSITION_STRIDE = 3.0
+
+
+class _Chart(NamedTuple):
+    """Coordinates around a start, in which a step of 1 matters about equally along each."""
+
+    space: Space
+    method: Method
+    basis: Points | None = None
+    reach: Array | None = None  # of a move of the basis, along each input
+
+    def origin(self) -> tuple[Method, Array | None]:
+        return self.space.free(self.method), self.basis and self.basis.columns
+
+    def at(self, vector: Array) -> "_Chart":
+        free, columns = self.origin()
+        steps, moves = ravel_pytree((free, columns))[1](vector)
+        steps = map_named(lambda name, s: s * _PERIOD_STRIDE if name == "period" else s, steps)
+        basis = self.basis and self.basis._replace(columns=columns + self.reach * moves)
+        return self._replace(method=self.space.model(optax.tree.add(free, steps)), basis=basis)
+
+
+def space_around(centre: Method, target_variance: float, fixed: Names = ()) -> Space:
+    trained, held = split(centre, fixed)
+    floor = np.float64(noise_floor_share(np.float64) * target_variance)
+    return Space(held, floor, trained.kernel, centre.log_noise_variance)
+
+
+def tune_exactly(space: Space, current: Method, rows: Rows) -> Method:
+    """The exact GP's optimum, from the better of `current` and a fresh start. Shuffle the rows."""
+    few, rows = (_padded(part) for part in (rows.take(slice(_SCREENING_ROWS)), rows))
+    _, fresh = _climb([_Chart(space, _best_start(space, current, few)[0])], few, _EVALUATIONS)
+    loss, best = _climb([_Chart(space, current), fresh], rows, _EVALUATIONS)
+    # A local optimum is most often too smooth, so each part of the kernel tries to be rougher.
+    for part in names_of(current, "lengthscale"):
+        rougher = shifted(shifted(best.method, part, -np.log(3)), "noise_variance", -np.log(1.5))
+        new_loss, new = _climb([_Chart(space, rougher)], rows, _EVALUATIONS)
+        loss, best = (new_loss, new) if new_loss < loss else (loss, best)
+    return best.method
+
+
+def tune_sparsely(
+    space: Space, starts: list[State], rows: Rows, evaluations: int
+) -> tuple[Method, Array]:
+    """A method and a dictionary from the best start, on the variational bound of padded `rows`."""
+    deviation, charts = np.std(rows.inputs[rows.valid], axis=0), []
+    for state in jax.device_get(starts):
+        reach = np.minimum(finest_scale(state.model.kernel, len(deviation)), 3 * deviation)
+        charts.append(
+            _Chart(space, state.model, points_of(state), _POSITION_STRIDE * reach[:, None])
+        )
+    _, best = _climb(charts, rows, evaluations)
+    return best.method, best.basis.inputs[best.basis.mask]
+
+
+def _climb(starts: list[_Chart], rows: Rows, evaluations: int) -> tuple[float, _Chart]:
+    """The least loss found from the best of `starts`, and where."""
+    if len(starts) > 1:
+        starts = [min(starts, key=lambda start: _climb([start], rows, 1)[0])]
+    chart, rows = jax.device_put((starts[0], rows))
+    loss = Partial(_loss, chart, rows)
+    search, _ = minimise(QUASI_NEWTON, loss, _begin(chart), evaluations, watch=has_converged)
+    return float(search.best_loss), jax.device_get(_at(chart, search.best))
+
+
+def _loss(chart: _Chart, rows: Rows, vector: Array, _: Array) -> Array:
+    method = chart.at(vector).method
+    if chart.basis is None:
+        return chart.space.penalty(method) - evidence.exact(method, rows)
+    return chart.space.penalty(method) - variational_bound(lambda v: chart.at(v)[1:3], vector, rows)
+
+
+@compiled
+def _begin(chart: _Chart) -> Search:
+    zeros = 0 * ravel_pytree(chart.origin())[0]
+    return Search.at(zeros, QUASI_NEWTON.init(zeros))
+
+
+_at, _best_start = compiled(_Chart.at), compiled(best_start, threads=False)
+
+
+def _padded(rows: Rows) -> Rows:
+    return rows.padded(next(length for length in _PADDED_LENGTHS if length >= rows.length))

@@ -1,0 +1,129 @@
+"""The parameter space: which leaves are trained, their names, their bound and their prior."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import KeyPath
+from jax.typing import DTypeLike
+
+from .._base.control import Carry
+from .._base.linalg import by_precision
+from .._base.rows import Rows
+from .._methods.contract import Method
+from ..kernels import Kernel
+
+Names = str | Iterable[str]
+
+_SETTINGS = {"epsilon", "novelty_tol", "half_life"}
+# Of the prior on each log. It only decides what the rows leave open; but a period is easily lost.
+_DEVIATIONS, _DEFAULT_DEVIATION = {"period": 0.1}, 2.0
+
+
+class Space(NamedTuple):
+    """Maps a method to the unconstrained tree that an optimiser moves, and back."""
+
+    held: Method  # with `None` for the trained leaves
+    noise_floor: Array
+    centre: Kernel | None = None  # of the prior on the kernel's trained leaves
+    noise_centre: Array | None = None
+
+    def trained(self, method: Method) -> Method:
+        return jax.tree.map(lambda a, b: b if a is None else None, self.held, method, is_leaf=_gap)
+
+    def free(self, method: Method) -> Method:
+        """The trained leaves, with the noise as the log of its excess over the floor."""
+        floor = self.noise_floor
+        return _with_log_noise(
+            self.trained(method), lambda log: jnp.log(jnp.maximum(jnp.exp(log) - floor, floor / 10))
+        )
+
+    def model(self, free: Method) -> Method:
+        trained = _with_log_noise(free, lambda log: jnp.logaddexp(log, jnp.log(self.noise_floor)))
+        return eqx.combine(trained, self.held)
+
+    def penalty(self, method: Method) -> Array:
+        """The negative log prior."""
+        gaps = jax.tree.map(jnp.subtract, self.trained(method).kernel, self.centre)
+        scores = map_named(lambda name, gap: gap / _DEVIATIONS.get(name, _DEFAULT_DEVIATION), gaps)
+        leaves = jax.tree.leaves(scores)
+        if self.noise_centre is not None:
+            leaves.append((method.log_noise_variance - self.noise_centre) / _DEFAULT_DEVIATION)
+        return sum((jnp.sum(leaf**2) for leaf in leaves), 0 * self.noise_floor) / 2
+
+
+def split(method: Method, fixed: Names = (), *, must_exist: bool = True) -> tuple[Method, Method]:
+    """The trained leaves and the rest. `fixed` holds names, or parts of them."""
+    names = names_of(method)
+    free = set(names)
+    for pattern in [fixed] if isinstance(fixed, str) else fixed:
+        matches = set(names_of(method, pattern))
+        if must_exist and not matches and pattern not in {*_SETTINGS, "origin"}:
+            raise ValueError(
+                f"fixed names {pattern!r}, but this model's hyperparameters are "
+                f"{', '.join(names)}. Give one of these, or a part of one such as 'lengthscale'."
+            )
+        free -= matches
+    return eqx.partition(method, jax.tree.map_with_path(lambda p, _: _name(p) in free, method))
+
+
+def names_of(method: Method, pattern: str | None = None) -> list[str]:
+    """The full names of the hyperparameters, or of those that `pattern` is a part of."""
+    paths = (path for path, leaf in jax.tree.leaves_with_path(method) if _can_train(path, leaf))
+    return [_name(path) for path in paths if pattern is None or _matches(path, pattern)]
+
+
+def shifted(tree: Carry, pattern: str, amount: Array) -> Carry:
+    """Add `amount` to the logs that `pattern` names."""
+    return jax.tree.map_with_path(
+        lambda path, a: a + amount if _matches(path, pattern) else a, tree
+    )
+
+
+def map_named(function: Callable[[str, Array], Array], tree: Carry) -> Carry:
+    """Map over the leaves, each with its own name, such as "lengthscale"."""
+    return jax.tree.map_with_path(lambda path, leaf: function(_name(path[-1:]), leaf), tree)
+
+
+def default_noise_floor(rows: Rows) -> Array:
+    """A tiny share of the targets' variance, or of their square if they are constant."""
+    y = rows.targets
+    variance, square = jnp.var(y, where=rows.valid), jnp.mean(y**2, where=rows.valid)
+    scale = jnp.where(variance > 1e-12 * square, variance, jnp.where(square > 0, square, 1))
+    return noise_floor_share(y.dtype) * scale
+
+
+def noise_floor_share(dtype: DTypeLike) -> float:
+    return by_precision(dtype, float64=1e-6, float32=1e-4)  # what a Cholesky factor can resolve
+
+
+def _name(path: KeyPath) -> str:
+    """A leaf's dotted name, as in `kernel.left.lengthscale`."""
+    return _without_logs(jax.tree_util.keystr(path, simple=True, separator="."))
+
+
+def _matches(path: KeyPath, pattern: object) -> bool:
+    return f".{_without_logs(str(pattern))}." in f".{_name(path)}."
+
+
+def _without_logs(name: str) -> str:
+    return ".".join(part.removeprefix("log_") for part in name.split("."))
+
+
+def _can_train(path: KeyPath, leaf: object) -> bool:
+    name = _name(path)
+    is_setting = name.removeprefix("_") in _SETTINGS or name.endswith(".origin")
+    return eqx.is_inexact_array(leaf) and not is_setting
+
+
+def _with_log_noise(tree: Method, change: Callable[[Array], Array]) -> Method:
+    if tree.log_noise_variance is None:
+        return tree
+    return eqx.tree_at(lambda method: method.log_noise_variance, tree, replace_fn=change)
+
+
+def _gap(node: object) -> bool:
+    return node is None

@@ -1,0 +1,134 @@
+"""`absorb`: SOGP's cheap updates in large blocks, on one device or many."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+from .._base import validation
+from .._base.rows import Rows, pad
+from .._base.tracing import compiled, is_eager, is_traced
+from .._base.validation import Data
+from .._methods.sogp import SOGP, bulk
+from .._methods.state import State, points_of
+from .checks import check_state, rows_for
+
+_CPU_BLOCK_ROWS = 1024  # their kernel values stay in the cache
+_ACCELERATOR_BLOCK_ROWS = 32_768
+_COUNT_BASE = 4096
+
+Sums = tuple[Array, Array]
+
+_moments = compiled(bulk.moments)
+_apply = compiled(bulk.absorb_moments)
+
+
+def absorb(state: State, X: Data, y: Data) -> State:
+    """Learn rows by cheap updates alone: SOGP's bulk path, with no output per row.
+
+    The dictionary stays as it is, so it must be filled first, by `update` or by
+    `init(model, dictionary=Z)`. Non-finite rows are skipped, and not counted in `num_seen`.
+
+    If the rows of `X` are sharded over a device mesh, each device sums over its own, and the sums
+    are reduced once. Every process must pass the same state. Outside `jit`, each gets back an
+    ordinary state of its own, so it can go on without the others.
+    """
+    check_state(state)
+    _check_absorbing(state)
+    if (sharding := _row_sharding(X)) is not None:
+        return _absorb_sharded(state, X, y, sharding)
+    rows = rows_for(state, X, y)
+    if rows.length == 0:
+        return state
+    if not is_eager(state, rows):
+        return _apply(state, *_sums(state, rows))
+    chunks = rows.chunks(_block_rows())
+    return _apply(state, *functools.reduce(_add, (_moments(state, chunk) for chunk in chunks)))
+
+
+def _check_absorbing(state: State) -> None:
+    if not isinstance(method := state.model.method, SOGP):
+        raise TypeError(
+            f"Only SOGP has cheap updates to absorb rows with. For {type(method).__name__}, "
+            "use `update`."
+        )
+    if state.model.half_life is not None:
+        raise ValueError("`absorb` takes rows in no order, so it cannot fade them. Use `update`.")
+    if not is_traced(mask := points_of(state).mask) and not np.asarray(mask).any():
+        raise ValueError(
+            "The dictionary is empty, so `absorb` would learn nothing. First `update` on some "
+            "rows, or start from `init(model, dictionary=Z)`."
+        )
+
+
+def _block_rows() -> int:
+    return _CPU_BLOCK_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK_ROWS
+
+
+@compiled
+def _add(first: Sums, second: Sums) -> Sums:
+    return jax.tree.map(jnp.add, first, second)
+
+
+@compiled
+def _sums(state: State, rows: Rows) -> Sums:
+    size = _block_rows()
+    if isinstance(rows.length, int) and rows.length <= size:
+        return _moments(state, rows)
+    blocks = rows.blocks(size)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(bulk.moments, state, blocks.take(0)))
+    add = jax.checkpoint(lambda sums, block: (_add(sums, _moments(state, block)), None))
+    return lax.scan(add, zeros, blocks)[0]
+
+
+def _row_sharding(X: Data) -> NamedSharding | None:
+    """How the rows of `X` are spread over a mesh, if they are."""
+    if not isinstance(X, jax.Array) or X.ndim == 0:
+        return None
+    sharding = jax.typeof(X).sharding if is_traced(X) else X.sharding
+    if not isinstance(sharding, NamedSharding):
+        return None
+    mesh, axes = sharding.mesh, next(iter(sharding.spec), None)
+    if is_traced(X) and set(mesh.axis_types) == {AxisType.Auto} and mesh.size > 1:
+        axes = mesh.axis_names  # a trace hides the layout, and XLA's own plan gathers all the rows
+    return NamedSharding(mesh, PartitionSpec(axes)) if axes else None
+
+
+def _absorb_sharded(state: State, X: Data, y: Data, sharding: NamedSharding) -> State:
+    X = validation.shaped_inputs(X, state.num_features)
+    y = validation.shaped_targets(y if isinstance(y, Array) else validation.numbers("y", y), len(X))
+    if not is_eager(state, X, y):
+        return _absorb_on_mesh(state, X, y, sharding)
+    # Left on the mesh, the state would make every device repeat each later `update` and `predict`.
+    learnt = _absorb_on_mesh(jax.device_get(state), X, y, sharding)
+    return jax.device_put(jax.device_get(learnt))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _absorb_on_mesh(state: State, X: Array, y: Array, sharding: NamedSharding) -> State:
+    mesh, by_rows, whole = sharding.mesh, sharding.spec, PartitionSpec()
+
+    def on_device(state: State, X: Array, y: Array, present: Array) -> State:
+        rows = validation.as_rows(X, y, state.num_features, state.dtype)
+        sums = _sums(state, rows._replace(valid=rows.valid & present))
+        return _apply(state, *_reduce(*sums, by_rows[0]))
+
+    parts = X, y, jnp.ones(len(X), bool)
+    if jax.typeof(X).sharding.spec[0]:
+        parts = jax.sharding.reshard(parts, sharding)
+    elif excess := -len(X) % mesh.size:
+        parts = jax.tree.map(lambda part: pad(part, len(X) + excess), parts)
+    specs = whole, by_rows, by_rows, by_rows
+    mapped = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=whole, check_vma=False)
+    return mapped(state, *parts)
+
+
+def _reduce(moments: Array, count: Array, axes: str | tuple[str, ...]) -> Sums:
+    """Sum over devices in one message: the count rides as two digits that a float holds exactly."""
+    digits = jnp.stack(jnp.divmod(count, _COUNT_BASE)).astype(moments.dtype)
+    total = lax.psum(jnp.concatenate([moments.reshape(-1), digits]), axes)
+    high, low = total[-2:].astype(count.dtype)
+    return total[:-2].reshape(moments.shape), _COUNT_BASE * high + low

@@ -1,0 +1,94 @@
+"""Checking a verb's arguments against each other."""
+
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from .._base import validation
+from .._base.parameters import cast_floats
+from .._base.rows import Rows
+from .._base.tracing import is_traced
+from .._base.validation import Data
+from .._methods.contract import Model
+from .._methods.state import State
+from ..kernels._base import Kernel, finest_scale
+
+SomeModel = TypeVar("SomeModel", bound=Model)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise TypeError(
+            "Expected a model such as `SOGP(kernel, noise_variance)`, but got "
+            f"{type(model).__name__}. A state's model is `state.model`."
+        )
+
+
+def check_state(state: object) -> None:
+    if hasattr(state, "partial_fit"):
+        raise TypeError(
+            "Expected a state, but got a regressor. It has its own methods: `partial_fit`, "
+            "`predict`, `sample_y` and `predict_function`."
+        )
+    if not isinstance(state, State):
+        raise TypeError(
+            f"Expected a state, but got {type(state).__name__}. Make one with `init(model, "
+            "num_features)`, and note that `step` and `update` return (state, info)."
+        )
+    if jnp.ndim(state.num_seen):
+        raise ValueError(
+            f"This is a batch of states, of shape {jnp.shape(state.num_seen)}. Use `jax.vmap`, or "
+            "pick one with `jax.tree.map(lambda leaf: leaf[i], states)`."
+        )
+    validation.require_available(state.dtype)
+
+
+def cast_model(model: SomeModel, num_features: int, dtype: DTypeLike) -> SomeModel:
+    """`model` in `dtype`, after checking that its kernel suits points with that many inputs."""
+    model = cast_floats(model, dtype)
+    point = jax.ShapeDtypeStruct((num_features,), dtype)
+    value = jax.eval_shape(_evaluate, model.method.kernel, point)
+    if value.shape != () or value.dtype != dtype:
+        raise ValueError(
+            f"On two {dtype} points a kernel must give one {dtype} number, but this one gives "
+            f"{value.dtype} of shape {value.shape}. Sum over the inputs in its formula, and write "
+            "constants as Python floats."
+        )
+    return model
+
+
+def _evaluate(kernel: Kernel, point: Array) -> Array:
+    return jnp.asarray(kernel(point, point))
+
+
+def inputs_for(state: State, X: Data) -> Array:
+    X = validation.shaped_inputs(validation.numbers("X", X), state.num_features)
+    if state.dtype == np.float32 and not is_traced(X) and (np.abs(X) > 100).any():
+        column = unresolved_input(state.model.kernel, np.asarray(X))
+        if column is not None:
+            validation.warn(
+                f"Input {column} is too large for float32 to tell nearby values apart. Subtract an "
+                "offset (the first timestamp, say), or use float64 through `jax_enable_x64`."
+            )
+    return validation.cast(X, state.dtype)
+
+
+def rows_for(state: State, X: Data, y: Data) -> Rows:
+    X, y = inputs_for(state, X), validation.numbers("y", y)
+    return validation.as_rows(X, y, state.num_features, state.dtype)
+
+
+def unresolved_input(kernel: Kernel, X: np.ndarray) -> int | None:
+    """The first column, if any, whose steps in float32 are too coarse for `kernel` or its range."""
+    X = X[np.isfinite(X).all(axis=1)].astype(np.float64)
+    if not len(X):
+        return None
+    resolution, extent = np.abs(X).max(axis=0) * np.finfo(np.float32).eps, np.ptp(X, axis=0)
+    coarse = (resolution > 1) & (extent > 0) & (resolution > 1e-3 * extent)
+    if not is_traced(kernel):
+        coarse |= resolution > 1e-2 * finest_scale(kernel, X.shape[1])
+    return int(np.argmax(coarse)) if coarse.any() else None

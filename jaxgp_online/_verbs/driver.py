@@ -1,0 +1,94 @@
+"""The tuned path over many rows: blocks where rows are easy, single steps where they are not."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from .._base.control import checkpointed_scan
+from .._base.rows import Rows
+from .._base.tracing import precise
+from .._methods.state import Info, State, points_of
+
+_LULL_ROWS = 6  # about what a block costs, in single steps
+
+
+@precise
+def one_step(state: State, row: Rows) -> tuple[State, Info]:
+    return state.model.step(state, row)
+
+
+@precise
+def run(state: State, rows: Rows, count: Array | int) -> tuple[State, Info]:
+    """What scanning `one_step` over the first `count` rows gives. The rest must be invalid."""
+    size, length = state.model.method.block_size, rows.length
+    rows = rows.padded(length + size)
+    filled = rows.filled(jnp.zeros(state.num_features, state.dtype))
+
+    def record(log: Info, info: Info, start: Array) -> Info:
+        pairs = zip(log, info, strict=True)
+        return Info(*(lax.dynamic_update_slice(a, b.reshape(-1), [start]) for a, b in pairs))
+
+    def step_block(carry: tuple) -> tuple:
+        state, log, start, _ = carry
+        block = jax.tree.map(lambda field: lax.dynamic_slice_in_dim(field, start, size), filled)
+        numbers = state.num_seen + jnp.arange(size, dtype=state.num_seen.dtype)
+        state, info, taken = state.model.step_block(state, block._replace(numbers=numbers))
+        taken = taken.astype(start.dtype)
+        return state, record(log, info, start), start + taken, taken
+
+    def took_all(carry: tuple) -> Array:
+        return (carry[3] == size) & (carry[2] < count)
+
+    def blocks_then_steps(carry: tuple) -> tuple:
+        state, log, start, _ = lax.while_loop(took_all, step_block, (*carry, jnp.int32(size)))
+        # While admissions come thick and fast, blocks are mostly wasted: wait for a lull.
+        hard = (start - carry[2]) < _LULL_ROWS
+
+        def step(carry: tuple) -> tuple:
+            state, log, index, left = carry
+            state, info = one_step(state, rows.take(index))
+            admitted = points_of(state).holds(state.num_seen - 1)
+            left = jnp.where(hard & admitted, _LULL_ROWS, left - 1)
+            return state, record(log, info, index), index + 1, left
+
+        carry = state, log, start, jnp.where(hard, _LULL_ROWS, 1).astype(jnp.int32)
+        return lax.while_loop(lambda carry: (carry[3] > 0) & (carry[2] < count), step, carry)[:3]
+
+    blank, codes = jnp.zeros_like(rows.targets), jnp.zeros(rows.length, jnp.int32)
+    carry = state, Info(blank, blank, blank, codes, codes), jnp.int32(0)
+    state, log, _ = lax.while_loop(lambda carry: carry[2] < count, blocks_then_steps, carry)
+    return state, Info(*(column[:length] for column in log))
+
+
+@custom_vmap
+def _run_batchable(state: State, rows: Rows) -> tuple[State, Info]:
+    return run(state, rows, rows.length)
+
+
+@_run_batchable.def_vmap
+def _run_streams(count: int, batched: list, *arguments: State | Rows) -> tuple:
+    """Streams branch at different rows, so in lockstep each would pay for all of their branches.
+
+    A CPU takes them one after another. An accelerator is better filled by the lockstep scan.
+    """
+
+    def lane(index: Array) -> tuple[State, Info]:
+        picked = jax.tree.map(lambda a, b: a[index] if b else a, list(arguments), list(batched))
+        return _run_batchable(*picked) if on_cpu else lax.scan(one_step, *picked)
+
+    on_cpu, lanes = jax.default_backend() == "cpu", jnp.arange(count)
+    results = lax.map(lane, lanes) if on_cpu else jax.vmap(lane)(lanes)
+    return results, jax.tree.map(lambda _: True, results)
+
+
+@jax.custom_jvp
+def run_traced(state: State, rows: Rows) -> tuple[State, Info]:
+    """`run` on all rows, in a form that `vmap` and `grad` can transform."""
+    return _run_batchable(state, rows)
+
+
+@run_traced.defjvp
+def _run_jvp(primals: tuple, tangents: tuple) -> tuple:
+    """A `while_loop` has no reverse mode, so derivatives come from the plain scan."""
+    return jax.jvp(lambda *arguments: checkpointed_scan(one_step, *arguments), primals, tangents)

@@ -1,0 +1,123 @@
+"""The verbs that read a state: `predict` and `sample`."""
+
+import functools
+import reprlib
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._base.control import Output
+from .._base.rows import pad
+from .._base.tracing import compiled, is_eager
+from .._base.validation import Data
+from .._methods import draws
+from .._methods.state import State
+from .checks import check_state, inputs_for
+
+_BLOCK_ROWS = 512
+_PADDED_LENGTHS = (1, 8, 64, _BLOCK_ROWS)  # few, since each is compiled
+
+
+def predict(
+    state: State, X: Data, noise: bool = False, full_cov: bool = False
+) -> tuple[Array, Array]:
+    """The posterior mean and variance at the rows of `X`.
+
+    Args:
+        state: what has been learnt.
+        X: inputs of shape (rows, inputs).
+        noise: add the observation noise, to describe a new target and not the function.
+        full_cov: give the whole covariance matrix in place of its diagonal.
+    """
+    check_state(state)
+    X = inputs_for(state, X)
+    if not full_cov:
+        return _in_chunks(functools.partial(_marginals, state, bool(noise)), X, state)
+    if not is_eager(state, X):
+        return _joint(state, bool(noise), X)
+    mean, covariance = jax.device_get(_joint(state, bool(noise), _padded(X)))
+    return jax.device_put((mean[: len(X)], covariance[: len(X), : len(X)]))
+
+
+def sample(state: State, key: Array) -> Callable[[Data], Array]:
+    """One draw from the posterior, as a differentiable function from X to f(X), without noise.
+
+    The function is fixed: it gives the same value at an input on every call. It is a prior draw
+    made of random features, corrected at the dictionary (Wilson et al., "Efficiently sampling
+    functions from Gaussian process posteriors", 2020). It is also a pytree, so `jit` and `vmap`
+    can take and return it.
+
+    Example:
+        f = gp.sample(state, jax.random.key(0))
+        best = candidates[jnp.argmax(f(candidates))]
+    """
+    check_state(state)
+    if not _is_key(key):
+        raise TypeError(
+            f"key must be a JAX key such as `jax.random.key(0)`, but got {reprlib.repr(key)}. "
+            "To draw at X, call `sample(state, key)(X)`."
+        )
+    return jax.tree_util.Partial(call_draw, state, *_new_draw(state, key))
+
+
+def call_draw(state: State, key: Array, weights: Array, X: Data) -> Array:
+    check_state(state)
+    evaluate = functools.partial(_draw_at, state, key, weights)
+    return _in_chunks(evaluate, inputs_for(state, X), state, key)
+
+
+def _is_key(key: Array) -> bool:
+    dtype = getattr(key, "dtype", np.dtype(object))
+    return jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and key.ndim > 0)
+
+
+def _padded(X: Array) -> Array:
+    whole_blocks = len(X) + -len(X) % _BLOCK_ROWS
+    return pad(X, next((n for n in _PADDED_LENGTHS if n >= len(X)), whole_blocks))
+
+
+def _in_chunks(function: Callable[[Array], Output], X: Array, *context: object) -> Output:
+    """`function(X)`, outside a trace through a few shapes, so that any length compiles little."""
+    if not is_eager(X, context) or len(X) == 0:
+        return function(X)
+    parts = [function(_padded(X[i : i + _BLOCK_ROWS])) for i in range(0, len(X), _BLOCK_ROWS)]
+    return jax.device_put(jax.tree.map(lambda *part: np.concatenate(part)[: len(X)], *parts))
+
+
+def _in_blocks(function: Callable[[Array], Output], X: Array) -> Output:
+    """`function(X)`, a block of rows at a time where their number is known, to bound memory."""
+    if not isinstance(X.shape[0], int) or len(X) <= _BLOCK_ROWS:
+        return function(X)
+    blocks = jnp.pad(X, ((0, -len(X) % _BLOCK_ROWS), (0, 0)), mode="edge")
+    results = lax.map(function, blocks.reshape(-1, _BLOCK_ROWS, X.shape[1]))
+    return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[: len(X)], results)
+
+
+@functools.partial(compiled, static=(1,))
+def _marginals(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
+    def block(X: Array) -> tuple[Array, Array]:
+        forecast = state.model.method.predict(state, X)
+        return forecast.mean, forecast.variance + (state.model.noise_variance if noise else 0)
+
+    return _in_blocks(block, X)
+
+
+@functools.partial(compiled, static=(1,))
+def _joint(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
+    forecast = state.model.method.predict(state, X)
+    explained, uncertain = forecast.explained, forecast.uncertain
+    covariance = state.model.method.gram(X, X) - explained @ explained.T + uncertain @ uncertain.T
+    variance = forecast.variance + (state.model.noise_variance if noise else 0)
+    diagonal = jnp.eye(X.shape[0], dtype=bool)
+    return forecast.mean, jnp.where(diagonal, variance[None, :], (covariance + covariance.T) / 2)
+
+
+_new_draw = compiled(draws.new_draw)
+
+
+@compiled
+def _draw_at(state: State, key: Array, weights: Array, X: Array) -> Array:
+    return _in_blocks(functools.partial(draws.draw_at, state, key, weights), X)

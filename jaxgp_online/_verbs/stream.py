@@ -1,0 +1,126 @@
+"""The verbs that learn from a stream: `init`, `step` and `update`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from .._base.parameters import whole_number
+from .._base.rows import Rows
+from .._base.tracing import compiled, is_eager, is_traced
+from .._base.validation import Data, as_matrix, numbers, require_available, working_dtype
+from .._methods.contract import Model
+from .._methods.points import Dictionary
+from .._methods.state import Info, State
+from . import driver
+from .checks import cast_model, check_model, check_state, rows_for
+
+_CHUNK_ROWS = 4096  # enough to hide a call's overhead
+
+_start = compiled(lambda model, *arguments: model.start(*arguments), static=(1, 2))
+_step = jax.jit(driver.one_step)
+_run_traced = jax.jit(driver.run_traced)
+_run_chunk = {flag: compiled(driver.run, threads=False, in_place=flag) for flag in (False, True)}
+
+
+def init(
+    model: Model,
+    num_features: int | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    dictionary: Data = None,
+) -> State:
+    """The state of `model` before any row.
+
+    Args:
+        model: an `SOGP`, `POG`, `ExactGP` or `Adaptive`.
+        num_features: the number of inputs. It may be left out if `dictionary` is given.
+        dtype: float32 or float64; by default JAX's. Rows and hyperparameters are cast to it.
+        dictionary: for SOGP, basis points to start from, one per row, or another state's
+            `dictionary`. `update` may swap them out; `absorb` does not.
+    """
+    check_model(model)
+    dtype = jnp.dtype(jnp.result_type(float) if dtype is None else dtype)
+    if dtype not in (jnp.float32, jnp.float64):
+        raise ValueError(f"dtype must be float32 or float64, but got {dtype}.")
+    require_available(dtype)
+    if dictionary is not None:
+        dictionary = _as_dictionary(dictionary, model.method.capacity, num_features).astype(dtype)
+        num_features = dictionary.shape[1]
+    if num_features is None:
+        raise TypeError("`init` needs the number of inputs: `init(model, num_features)`.")
+    width = whole_number("num_features", num_features)
+    return _start(cast_model(model, width, dtype), width, dtype, dictionary)
+
+
+def step(state: State, row: tuple[Data, Data]) -> tuple[State, Info]:
+    """Predict the row `(x, y)`, then learn it. This is a `lax.scan` body.
+
+    Example:
+        state, info = jax.lax.scan(gp.step, state, (X, y))
+    """
+    check_state(state)
+    if not isinstance(row, tuple | list) or len(row) != 2:
+        raise TypeError("`step` takes the row as a pair: `step(state, (x, y))`.")
+    x, y = numbers("x", row[0]), numbers("y", row[1])
+    if x.ndim > 1 or x.size != state.num_features or y.size != 1:
+        raise ValueError(
+            f"`step` takes one row: x of shape ({state.num_features},) and a single y, but got "
+            f"shapes {x.shape} and {y.shape}. For several rows, use `update`."
+        )
+    return _step(state, rows_for(state, x.reshape(1, -1), y.reshape(1)).take(0))
+
+
+def update(state: State, X: Data, y: Data) -> tuple[State, Info]:
+    """Predict and then learn each row in turn: the result of scanning `step`, but faster.
+
+    `X` has shape (rows, inputs) and `y` shape (rows,). A non-finite row is skipped, and flagged
+    in `info.status`.
+    """
+    check_state(state)
+    return stream(state, rows_for(state, X, y))
+
+
+def stream(state: State, rows: Rows) -> tuple[State, Info]:
+    """`update`, on checked rows."""
+    if rows.length == 0:
+        nothing, no_codes = jnp.zeros(0, state.dtype), jnp.zeros(0, jnp.int32)
+        return state, Info(nothing, nothing, nothing, no_codes, no_codes)
+    if not is_eager(state, rows):
+        return _run_traced(state, rows)
+    if not jax.typeof(state.num_seen).sharding.mesh.empty:
+        state = jax.device_get(state)  # or every device of the mesh would repeat the work
+    run, logs = _run_chunk[state.model.method.works_in_place], []
+    for index, chunk in enumerate(rows.chunks(_CHUNK_ROWS)):
+        count = min(rows.length - index * _CHUNK_ROWS, _CHUNK_ROWS)
+        state, log = run(state, chunk, np.int32(count))
+        logs.append(log)
+    info = jax.tree.map(lambda *parts: np.concatenate(parts)[: rows.length], *logs)
+    return state, jax.device_put(info)
+
+
+def start_on(model: Model, X: Data, y: Data) -> tuple[State, Rows]:
+    """An empty state in the precision of these rows, and the rows checked for it."""
+    X = as_matrix(X)
+    if len(X) == 0:
+        raise ValueError("An objective needs at least one row, but X is empty.")
+    start = init(model, X.shape[1], working_dtype(X))
+    return start, rows_for(start, X, y)
+
+
+def _as_dictionary(dictionary: Data, capacity: int, num_features: int | None) -> Array:
+    if isinstance(dictionary, Dictionary):
+        dictionary = dictionary.inputs[dictionary.mask]
+    points = as_matrix(dictionary, "dictionary")
+    if not 1 <= len(points) <= capacity:
+        raise ValueError(
+            f"dictionary has {len(points)} points, but must have from 1 to capacity={capacity}."
+        )
+    if num_features not in (None, points.shape[1]):
+        raise ValueError(
+            f"dictionary has {points.shape[1]} inputs, but num_features={num_features}."
+        )
+    if not is_traced(points) and not np.isfinite(points).all():
+        raise ValueError("dictionary holds NaN or infinity. Leave those points out.")
+    return points

@@ -1,0 +1,97 @@
+"""The verbs that move what was learnt without its rows: `rebase` and `merge`."""
+
+from collections.abc import Sequence
+
+from .._base.parameters import same_form, same_values
+from .._base.tracing import compiled, is_traced
+from .._methods.contract import Model
+from .._methods.state import State, is_sound, with_learnt
+from .checks import cast_model, check_model, check_state
+
+_rebase = compiled(lambda state, model: model.rebase(state))
+
+
+def rebase(state: State, model: Model) -> State:
+    """Carry what `state` has learnt over to `model`: the same method with other settings.
+
+    POG and ExactGP refit their kept rows, which is exact. SOGP keeps what the rows said about the
+    function at the dictionary, replaces the prior and rescales for the noise. That is exact if
+    nothing was pruned. Otherwise the other rows stay projected through the old kernel, so the
+    error grows with the change of lengthscale. A smaller capacity prunes the weakest points.
+
+    Example:
+        state = gp.rebase(state, state.model.replace(noise_variance=0.05))
+    """
+    check_state(state)
+    check_model(model)
+    old, new = type(state.model.method), type(model.method)
+    if old is not new:
+        raise TypeError(
+            f"A {old.__name__} state cannot be rebased to {new.__name__}. Keep the method, or "
+            "stream `state.dictionary` into a new state."
+        )
+    moved = _rebase(state, cast_model(model, state.num_features, state.dtype))
+    finite = is_sound(moved)
+    if not is_traced(finite) and not finite:
+        raise ValueError(
+            "These hyperparameters gave a kernel matrix that is not finite and positive definite. "
+            "The old state is unchanged. Choose less extreme values, or use float64."
+        )
+    return moved
+
+
+def merge(states: Sequence[State]) -> State:
+    """Join states that learnt disjoint rows under the same model, counting the prior once.
+
+    The dictionaries are pooled and pruned to capacity. Rows are numbered as if the streams had
+    run end to end. The result is that of one stream if nothing was pruned, or if SOGP states share
+    their dictionary. Otherwise it is approximate, and the more so the more states there are.
+    """
+    if isinstance(states, State):
+        raise TypeError(
+            "`merge` takes a list of states: `merge([state_a, state_b])`. Take state i of a "
+            "vmapped batch with `jax.tree.map(lambda leaf: leaf[i], states)`."
+        )
+    level = list(states)
+    if not level:
+        raise ValueError("`merge` needs at least one state.")
+    for state in level:
+        check_state(state)
+        _check_mergeable(level[0], state)
+    # Each round of pruning loses a little, but a pool's cost grows with the cube of its size.
+    size = 4 if level[0].model.capacity <= 500 else 2
+    while len(level) > 1:
+        groups = [level[i : i + size] for i in range(0, len(level), size)]
+        level = [_merge_group(group) if len(group) > 1 else group[0] for group in groups]
+    return level[0]
+
+
+@compiled
+def _merge_group(group: list[State]) -> State:
+    """The first state, with what all have learnt."""
+    return with_learnt(group[0], group[0].model.method.merge(group))
+
+
+def _check_mergeable(first: State, other: State) -> None:
+    a, b = first.model.method, other.model.method
+    if type(a) is not type(b):
+        raise ValueError(
+            f"States must share their method, but got {type(a).__name__} and {type(b).__name__}. "
+            "Stream the `dictionary` of one into the other instead."
+        )
+    if b.half_life is not None:
+        raise ValueError(
+            "States with a half_life cannot be merged: their rows have no common clock. "
+            "Stream the rows through one state instead."
+        )
+    if (first.num_features, first.dtype) != (other.num_features, other.dtype):
+        raise ValueError(
+            f"States must share their inputs and precision, but one has {first.num_features} in "
+            f"{first.dtype} and another {other.num_features} in {other.dtype}."
+        )
+    equal = same_form(a, b) and same_values(a, b)
+    if not is_traced(equal) and not equal:
+        raise ValueError(
+            f"States must share their hyperparameters and options, but one has {a!r} and another "
+            f"{b!r}. Move them to one model first, with `rebase(state, model)`."
+        )
