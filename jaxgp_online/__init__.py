@@ -19,6 +19,7 @@ from ._verbs.transfer import merge, rebase
 
 __version__ = "0.2.0"
 
+__version__ = "0.2.0"
 __all__ = [
     "POG",
     "SOGP",
