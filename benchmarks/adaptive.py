@@ -7,6 +7,7 @@ from typing import Any
 import common
 import numpy as np
 import optax
+from study import sinc
 
 import jaxgp_online as gp
 
@@ -46,19 +47,17 @@ def compare(name: str, offline: Any, data: common.Split) -> Iterator[list[Any]]:
         ]
 
 
-def sinc(seed: int) -> common.Split:
+def sinc_split(seed: int) -> common.Split:
     """2,000 rows of the sinc task, and as many noisy ones to test on."""
-    rng = np.random.default_rng(seed)
-    X = rng.uniform(-20, 20, (4000, 1))
-    y = 5 * np.sinc(X[:, 0] / 10) + rng.normal(size=len(X))
-    return common.Split(X[:2000], y[:2000], X[2000:], y[2000:])
+    x, y = sinc.draw_rows(np.random.default_rng(seed), 4000)
+    return common.Split(x[:2000, None], y[:2000], x[2000:, None], y[2000:])
 
 
 def rows(options: Any) -> Iterator[list[Any]]:
     for name in ("powerplant", "elevators", "kin40k"):
         data = common.load(options.data, name).standardised()
         yield from compare(name, tuned_offline(data), data)
-    data = sinc(0)
+    data = sinc_split(0)
     model = gp.POG(gp.kernels.RBF(5.0), 1.0, capacity=options.pog_capacity)
     offline, _ = gp.fit(model, data.X, data.y, steps=30)
     yield from compare("sinc, POG", offline, data)

@@ -1,27 +1,26 @@
 """The default `fit` on the report's sinc task, from random starting values."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import common
 import numpy as np
+from study import sinc
 
 import jaxgp_online as gp
 
-GRID = np.linspace(-20, 20, 20)[:, None]
-CASES = [(gp.POG, 17), (gp.POG, 51), (gp.SOGP, 17), (gp.SOGP, 51)]
+CASES = list(itertools.product((gp.POG, gp.SOGP), (sinc.LOW_ORDER, sinc.HIGH_ORDER)))
 
 
 def outcome(method: Any, order: int, objective: Any, seed: int) -> list[float]:
     """The error with no tuning, the error after `fit`, and the learnt noise variance."""
     rng = np.random.default_rng(seed)
-    X = rng.uniform(-20, 20, (160, 1))
-    y = 5 * np.sinc(X[:, 0] / 10) + rng.normal(size=160)
-    lengthscale, variance, noise = 10 ** rng.uniform(-1, 1, 3)
-    start = method(gp.kernels.RBF(lengthscale, variance), noise, capacity=order)
-    tuned, _ = gp.fit(start, X, y, objective)
-    means = [gp.predict(gp.update(gp.init(m, 1), X, y)[0], GRID)[0] for m in (start, tuned)]
-    errors = np.abs(np.array(means) - 5 * np.sinc(GRID[:, 0] / 10)).mean(axis=1)
+    x, y = sinc.draw_rows(rng)
+    start = sinc.Values(*10 ** rng.uniform(-1, 1, 3)).model(method, order)
+    tuned, _ = gp.fit(start, x, y, objective)
+    means = [gp.predict(gp.update(gp.init(m, 1), x, y)[0], sinc.GRID)[0] for m in (start, tuned)]
+    errors = np.abs(np.array(means) - sinc.truth(sinc.GRID)).mean(axis=1)
     return [*errors, float(tuned.noise_variance)]
 
 

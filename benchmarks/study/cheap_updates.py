@@ -25,12 +25,13 @@ _CASES = {
 
 def run(seeds: int) -> results.Result:
     tasks = sinc.both_tasks(seeds)
-    found = sinc.by_case(
-        lambda name: {kind: _CASES[name](task) for kind, task in tasks.items()}, zip(_CASES)
-    )
+    found = {
+        name: {kind: runner(task) for kind, task in tasks.items()}
+        for name, runner in _CASES.items()
+    }
     rows = [
         [name, *(cell for outcome in by_kind.values() for cell in _cells(name, outcome))]
-        for (name,), by_kind in found.items()
+        for name, by_kind in found.items()
     ]
     headings = [f"{what}, {kind} values" for kind in tasks for what in ("error", "rows used")]
     table = results.table(["method", *headings], rows)

@@ -1,5 +1,6 @@
 """Section 5.6: POG's error and order against epsilon, constant and diminishing."""
 
+import functools
 import itertools
 
 import jax.numpy as jnp
@@ -21,10 +22,10 @@ _COLOURS = results.COLOURS | {"POG default": "C5"}
 
 def run(seeds: int) -> results.Result:
     tasks = sinc.tuned_tasks(seeds)
-    found = sinc.by_case(
-        lambda *case: sinc.over_seeds(lambda task: _all_epsilons(*case, task))(tasks),
-        itertools.product(_SCHEDULES, _RULES),
-    )
+    found = {
+        case: sinc.over_seeds(functools.partial(_all_epsilons, *case))(tasks)
+        for case in itertools.product(_SCHEDULES, _RULES)
+    }
     rows = [
         [epsilon, schedule, *(_cell(found[schedule, name], index) for name in _RULES)]
         for schedule in _SCHEDULES

@@ -15,10 +15,10 @@ _CAPACITIES = (6, 10, LOW_ORDER, 30, HIGH_ORDER, 100)
 
 def run(seeds: int) -> results.Result:
     task = sinc.tuned_tasks(seeds)
-    found = sinc.by_case(
-        lambda name, capacity: sinc.runner(METHODS[name], capacity)(task),
-        itertools.product(METHODS, _CAPACITIES),
-    )
+    found = {
+        (name, capacity): sinc.runner(METHODS[name], capacity)(task)
+        for name, capacity in itertools.product(METHODS, _CAPACITIES)
+    }
     rows = [
         [
             capacity,

@@ -28,7 +28,7 @@ def run(seeds: int) -> results.Result:
             return sinc.runner(METHODS[name], LOW_ORDER)(tasks[_values(when)])
         return sinc.over_seeds(lambda task: _adapt(name, when, task))(tasks["random"])
 
-    found = sinc.by_case(outcome, _CASES)
+    found = {case: outcome(*case) for case in _CASES}
     rows = [
         [
             *case,

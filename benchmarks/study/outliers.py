@@ -19,7 +19,7 @@ def run(seeds: int) -> results.Result:
     def outcomes(order: int, name: str) -> dict[str, sinc.Outcome]:
         return {kind: sinc.runner(METHODS[name], order)(task) for kind, task in tasks.items()}
 
-    found = sinc.by_case(outcomes, itertools.product((LOW_ORDER, HIGH_ORDER), METHODS))
+    found = {case: outcomes(*case) for case in itertools.product((LOW_ORDER, HIGH_ORDER), METHODS)}
     rows = [
         [name, order, *_cells(by_kind["random"], noise), *_cells(by_kind["tuned"], noise)]
         for (order, name), by_kind in found.items()

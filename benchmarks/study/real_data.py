@@ -2,10 +2,11 @@
 
 import functools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import optax
+from common import Split
 from scipy import stats
 
 import jaxgp_online as gp
@@ -18,13 +19,6 @@ _SUBSETS = 10
 _METHODS = sinc.METHODS | {
     "POG newest": functools.partial(gp.POG, distance="newest", budget="each", max_removals=1)
 }
-
-
-class _Split(NamedTuple):
-    X: np.ndarray
-    y: np.ndarray
-    X_test: np.ndarray
-    y_test: np.ndarray
 
 
 def path(folder: Path, name: str) -> Path:
@@ -43,15 +37,15 @@ def run(folder: Path, name: str) -> results.Result:
     return results.Result({name: results.table([name, "order", "SMSE", "log density"], lines)}, {})
 
 
-def _load(file: Path, test_rows: int) -> _Split:
+def _load(file: Path, test_rows: int) -> Split:
     """Inputs and target, standardised on the stream."""
     data = np.loadtxt(file, delimiter=",", skiprows=1)
     data = (data - data[:-test_rows].mean(0)) / data[:-test_rows].std(0)
     stream, test = data[:-test_rows], data[-test_rows:]
-    return _Split(stream[:, :-1], stream[:, -1], test[:, :-1], test[:, -1])
+    return Split(stream[:, :-1], stream[:, -1], test[:, :-1], test[:, -1])
 
 
-def _tune(split: _Split) -> sinc.Values:
+def _tune(split: Split) -> sinc.Values:
     """One set of values for all methods, so that they differ only in what they keep."""
     inputs = split.X.shape[1]
     start = gp.ExactGP(gp.kernels.RBF(np.full(inputs, inputs**0.5)), 0.1, capacity=1)
@@ -60,7 +54,7 @@ def _tune(split: _Split) -> sinc.Values:
     return sinc.Values.of(model)
 
 
-def _cells(split: _Split, model: Any, streams: list[np.ndarray]) -> list[str]:
+def _cells(split: Split, model: Any, streams: list[np.ndarray]) -> list[str]:
     """The order and the scores, averaged over `streams`, with intervals over the test rows."""
     squares, densities = [], []
     for rows in streams:

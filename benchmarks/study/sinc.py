@@ -1,7 +1,7 @@
 """The sinc task, the methods under study, and how they are run on every seed at once."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -68,14 +68,18 @@ def truth(x: Any) -> np.ndarray:
     return 5 * np.sinc(np.asarray(x) / 10)
 
 
+def draw_rows(random: np.random.Generator, rows: int = ROWS) -> tuple[np.ndarray, np.ndarray]:
+    x = random.uniform(-20, 20, rows)
+    return x, truth(x) + random.normal(size=rows)
+
+
 @functools.cache
 def random_tasks(seeds: int) -> Task:
     """Each seed draws a stream, and hyperparameters that are log-uniform over wide ranges."""
 
     def draw(seed: int) -> Task:
         random = np.random.default_rng(seed)
-        x = random.uniform(-20, 20, ROWS)
-        y = truth(x) + random.normal(size=ROWS)
+        x, y = draw_rows(random)
         logs = random.uniform(np.log([1, 0.5, 0.1]), np.log([16, 16, 4]))
         return Task(x, y, Values(*np.exp(logs)))
 
@@ -132,7 +136,3 @@ def assess(state: gp.State, info: gp.Info) -> Outcome:
     kept = jnp.isin(jnp.arange(ROWS), state.dictionary.rows)
     inside = jnp.mean(gap <= 1.96 * deviation)
     return Outcome(gap.mean(), deviation.mean(), inside, kept, Values.of(state.model), info)
-
-
-def by_case(function: Callable[..., Any], cases: Iterable[tuple]) -> dict[tuple, Any]:
-    return {case: function(*case) for case in cases}

@@ -22,10 +22,10 @@ def run(seeds: int) -> results.Result:
         sweep = sinc.over_seeds(lambda task: _sweep(name, task))
         return {kind: sweep(task) for kind, task in tasks.items()}
 
-    found = sinc.by_case(outcomes, zip(METHODS))
+    found = {name: outcomes(name) for name in METHODS}
     rows = [
         [name, count, *(results.interval(part[:, count - 1]) for part in _measures(by_kind))]
-        for (name,), by_kind in found.items()
+        for name, by_kind in found.items()
         for count in _TABULATED
     ]
     headings = ["error, random values", "error, tuned values", "deviation", "95% coverage"]
@@ -52,7 +52,7 @@ def _measures(by_kind: dict[str, sinc.Outcome]) -> list[Any]:
 def _figure(found: dict) -> Figure:
     figure, axes = results.panels(3)
     titles = "mean absolute error", "posterior deviation", "coverage of the 95% band"
-    for (name,), by_kind in found.items():
+    for name, by_kind in found.items():
         for ax, title, samples in zip(axes, titles, _measures(by_kind)[1:], strict=True):
             results.band(ax, range(1, _SWEEPS + 1), samples, label=name, c=results.COLOURS[name])
             ax.set(title=title, xlabel="sweeps, with tuned values")

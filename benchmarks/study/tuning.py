@@ -30,7 +30,7 @@ def run(seeds: int, objective: str) -> results.Result:
         return sinc.fitted(seeds, METHODS[name], order, objective)
 
     random = sinc.both_tasks(seeds)["random"]
-    tuned = sinc.by_case(tune, itertools.product((HIGH_ORDER, LOW_ORDER), PUBLISHED))
+    tuned = {case: tune(*case) for case in itertools.product((HIGH_ORDER, LOW_ORDER), PUBLISHED)}
     untuned = {name: _error(name, LOW_ORDER, random) for name in METHODS}
     sogps = [_error(name, LOW_ORDER, tuned[LOW_ORDER, _SOGP]) for name in METHODS if "SOGP" in name]
     pogs = [untuned[name] for name in _POGS]
