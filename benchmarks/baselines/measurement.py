@@ -1,23 +1,26 @@
 """Runs one contender in a process of its own, and records its time, memory and error."""
 
 import argparse
+import functools
 import importlib
 import math
 import multiprocessing
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import common
 import jax
+import numpy as np
 
 from .contenders import Contender
 from .task import Step, Task
 
 _MARK_GROWTH = 1.4
+_MOST_PASSES = 7
 
 
 def measure(contender: Contender, task: Task, budget: float) -> dict[str, Any]:
@@ -30,15 +33,18 @@ def _measure_here(contender: Contender, task: Task, budget: float) -> dict[str, 
     common.configure(options, announce=False)
     jax.config.update("jax_default_matmul_precision", "highest")
     run = getattr(importlib.import_module(f".{contender.module}", __package__), contender.function)
+    steps = functools.partial(run, task, *contender.arguments)
     resting = _megabytes("VmRSS")
     # A first step is thrown away, so that compilation is not charged to the rows.
-    first = common.seconds(lambda: next(run(task, *contender.arguments)).rows)
-    marks, step = _follow(run(task, *contender.arguments), task, budget)
+    first = common.seconds(lambda: next(steps()).rows)
+    marks, step = _follow(steps(), task, budget)
+    peak = _megabytes("VmHWM") - resting
+    marks = _with_median_times(marks, steps, budget)
     return {
         "name": contender.name,
         "streams": contender.streams,
         "start_up": max(first - marks[0]["seconds"], 0.0),
-        "peak_megabytes": _megabytes("VmHWM") - resting,
+        "peak_megabytes": peak,
         "state_bytes": step.state_bytes,
         "marks": marks,
     }
@@ -49,7 +55,7 @@ def _follow(steps: Iterator[Step], task: Task, budget: float) -> tuple[list[dict
     marks: list[dict[str, Any]] = []
     scoring, due = 0.0, 1.0
     for count, (step, seconds) in enumerate(_timed(steps, budget), 1):
-        mark = {"rows": step.rows, "seconds": seconds, "smse": None}
+        mark = {"steps": count, "rows": step.rows, "seconds": seconds, "smse": None}
         if count >= due:
             marks.append(mark)
             due = count * _MARK_GROWTH
@@ -60,6 +66,18 @@ def _follow(steps: Iterator[Step], task: Task, budget: float) -> tuple[list[dict
     if mark["smse"] is None:
         mark["smse"] = common.smse(step.test_mean(), task.data.y_test)
     return (marks if marks[-1] is mark else [*marks, mark]), step
+
+
+def _with_median_times(
+    marks: list[dict[str, Any]], steps: Callable[[], Iterator[Step]], budget: float
+) -> list[dict[str, Any]]:
+    """Repeat a pass that leaves room in the budget: one short pass can be off by a factor of 2."""
+    passes = [[mark["seconds"] for mark in marks]]
+    for _ in range(min(int(budget / marks[-1]["seconds"]), _MOST_PASSES) - 1):
+        times = [seconds for _, seconds in _timed(steps(), math.inf)]
+        passes.append([times[mark["steps"] - 1] for mark in marks])
+    medians = np.median(passes, axis=0).tolist()
+    return [mark | {"seconds": median} for mark, median in zip(marks, medians, strict=True)]
 
 
 def _timed(steps: Iterator[Step], budget: float) -> Iterator[tuple[Step, float]]:
