@@ -11,13 +11,14 @@ from study import sinc
 
 import jaxgp_online as gp
 
+DATA_SETS = ["powerplant", "elevators", "kin40k", "sinc"]
 STARTS = {"10 times too long": 10.0, "5 times too short": 0.2}
 HEADER = ["data", "start", "SMSE", "log density", "noise variance", "time over plain update"]
 
 
-def tuned_offline(data: common.Split) -> Any:
+def tuned_offline(data: common.Split, capacity: int) -> Any:
     width = data.X.shape[1]
-    model = gp.SOGP(gp.kernels.RBF(np.full(width, width**0.5)), 0.1, capacity=200)
+    model = gp.SOGP(gp.kernels.RBF(np.full(width, width**0.5)), 0.1, capacity=capacity)
     model, _ = gp.fit(model, data.X[:1000], data.y[:1000], gp.objectives.exact, optax.lbfgs(), 25)
     return gp.fit(
         model, data.X[:4096], data.y[:4096], gp.objectives.projected, optax.adam(0.05), 25
@@ -54,19 +55,21 @@ def sinc_split(seed: int) -> common.Split:
 
 
 def rows(options: Any) -> Iterator[list[Any]]:
-    for name in ("powerplant", "elevators", "kin40k"):
-        data = common.load(options.data, name).standardised()
-        yield from compare(name, tuned_offline(data), data)
-    data = sinc_split(0)
-    model = gp.POG(gp.kernels.RBF(5.0), 1.0, capacity=options.pog_capacity)
-    offline, _ = gp.fit(model, data.X, data.y, steps=30)
-    yield from compare("sinc, POG", offline, data)
+    for name in options.names:
+        if name == "sinc":
+            data = sinc_split(0)
+            model = gp.POG(gp.kernels.RBF(5.0), 1.0, capacity=options.pog_capacity)
+            yield from compare("sinc, POG", gp.fit(model, data.X, data.y, steps=30)[0], data)
+        else:
+            data = common.load(options, name).standardised()
+            yield from compare(name, tuned_offline(data, common.capacity(options, 200)), data)
 
 
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--pog-capacity", type=int, default=51)
-    options = parser.parse_args()
+    parser.add_argument("--names", nargs="+", default=DATA_SETS, help="the data sets")
+    options = common.parse(parser, names=DATA_SETS[:1])
     common.configure(options)
     common.print_table(HEADER, rows(options))
 

@@ -3,25 +3,31 @@
 import argparse
 import ctypes
 import functools
+import multiprocessing
 import os
 import platform
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 import jaxgp_online as gp
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 # For kin40k with inputs and target standardised.
 KIN40K_LENGTHSCALES = np.array([3.131, 2.998, 1.485, 1.935, 1.682, 1.412, 1.417, 2.057])
 KIN40K_VARIANCE = 1.732
 KIN40K_NOISE = 0.00908
+# Every tiny run has these shapes, so that runs in one process share their compilations.
+TINY_CAPACITY, TINY_INPUTS, TINY_ROWS = 30, 2, 300
+
+T = TypeVar("T")
 
 
 class Split(NamedTuple):
@@ -41,11 +47,41 @@ def parser(description: str | None, *, devices: bool = False) -> argparse.Argume
     options = argparse.ArgumentParser(description=description)
     data = HERE.parents[1] / "shared" / "data"
     options.add_argument("--data", type=Path, default=data, help="the folder of data sets")
+    options.add_argument(
+        "--tiny", action="store_true", help="a quick check that it runs; the figures mean nothing"
+    )
     options.set_defaults(device="cpu", precision="float64")
     if devices:
         options.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
         options.add_argument("--precision", choices=["float32", "float64"], default="float64")
     return options
+
+
+def parse(parser: argparse.ArgumentParser, **tiny_defaults: Any) -> argparse.Namespace:
+    """The options. Under `--tiny`, those that are not given take `tiny_defaults`."""
+    if parser.parse_args().tiny:
+        parser.set_defaults(**tiny_defaults)
+    return parser.parse_args()
+
+
+def sized(options: argparse.Namespace, full: T, tiny: T) -> T:
+    return tiny if options.tiny else full
+
+
+def capacity(options: argparse.Namespace, full: int) -> int:
+    return sized(options, full, TINY_CAPACITY)
+
+
+def regressor(options: argparse.Namespace, **settings: Any) -> Any:
+    return gp.OnlineGPRegressor(**settings | sized(options, {}, {"capacity": TINY_CAPACITY}))
+
+
+def isolated(options: argparse.Namespace, function: Callable[..., T], *arguments: Any) -> T:
+    """Call `function(options, *arguments)` in a new process, so that its memory is its own."""
+    if options.tiny:
+        return function(options, *arguments)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, options, *arguments).result()
 
 
 def configure(options: argparse.Namespace, *, announce: bool = True) -> None:
@@ -67,15 +103,24 @@ def data_file(folder: Path, name: str) -> Path:
     return path
 
 
-def load(folder: Path, name: str) -> Split:
+def cut(options: argparse.Namespace, table: np.ndarray) -> np.ndarray:
+    """A table whose last column is the target: all of it, or a corner in a tiny run."""
+    return table[:TINY_ROWS, [*range(TINY_INPUTS), -1]] if options.tiny else table
+
+
+def load(options: argparse.Namespace, name: str) -> Split:
     """The first 90% of the rows as the stream, and the rest as the test set."""
-    table = np.loadtxt(data_file(folder, name), delimiter=",", skiprows=1)
+    table = cut(options, np.loadtxt(data_file(options.data, name), delimiter=",", skiprows=1))
     stream, test = np.split(table, [len(table) * 9 // 10])
     return Split(stream[:, :-1], stream[:, -1], test[:, :-1], test[:, -1])
 
 
-def kin40k_model(method: Any, capacity: int) -> Any:
-    kernel = gp.kernels.RBF(KIN40K_LENGTHSCALES, KIN40K_VARIANCE)
+def kin40k_lengthscales(X: Any) -> np.ndarray:
+    return KIN40K_LENGTHSCALES[: X.shape[1]]
+
+
+def kin40k_model(method: Any, capacity: int, X: np.ndarray) -> Any:
+    kernel = gp.kernels.RBF(kin40k_lengthscales(X), KIN40K_VARIANCE)
     return method(kernel, KIN40K_NOISE, capacity=capacity)
 
 
@@ -103,7 +148,7 @@ def _c_library() -> ctypes.CDLL:
 
 def c_baseline(X: np.ndarray, y: np.ndarray, capacity: int) -> Callable[[], np.ndarray]:
     """A call that streams standardised kin40k rows through the C code, giving its predictions."""
-    scaled, y = np.ascontiguousarray(X / KIN40K_LENGTHSCALES), np.ascontiguousarray(y, float)
+    scaled, y = np.ascontiguousarray(X / kin40k_lengthscales(X)), np.ascontiguousarray(y, float)
     library = _c_library()
 
     def run() -> np.ndarray:

@@ -1,11 +1,11 @@
 """Live streams: time as an input, drift, real series, and the cost of one row from Python."""
 
+import argparse
 import csv
 import gzip
 import resource
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import common
@@ -29,61 +29,83 @@ def one_step_ahead(regressor: Any, X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def squared_errors(
-    kernel: Any, X: np.ndarray, raw: np.ndarray, y: np.ndarray
+    options: argparse.Namespace, X: np.ndarray, raw: np.ndarray, y: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
+    settings = {
+        "capacity": common.capacity(options, 100),
+        "half_life": common.sized(options, 200, 20),
+    }
     for method in (gp.SOGP, gp.POG):
-        state = gp.init(method(kernel, NOISE**2, capacity=100, half_life=200), X.shape[1])
+        state = gp.init(method(gp.kernels.RBF(), NOISE**2, **settings), X.shape[1])
         yield method.__name__, (np.asarray(gp.update(state, X, y)[1].mean) - y) ** 2
-    mean, _ = one_step_ahead(gp.OnlineGPRegressor(capacity=100, half_life=200), raw, y)
+    mean, _ = one_step_ahead(gp.OnlineGPRegressor(**settings), raw, y)
     yield "regressor", (mean - y) ** 2
 
 
-def drift(_: Path) -> None:
-    rng, t = np.random.default_rng(0), 0.05 * np.arange(20_000)[:, None]
+def drift(options: argparse.Namespace) -> None:
+    rng = np.random.default_rng(0)
+    if not options.tiny:  # one input would compile everything again
+        time_as_input(options, rng)
+    sign_flip(options, rng)
+
+
+def time_as_input(options: argparse.Namespace, rng: np.random.Generator) -> None:
+    t = 0.05 * np.arange(20_000)[:, None]
     y = np.sin(t[:, 0]) + NOISE * rng.normal(size=len(t))
-    errors = squared_errors(gp.kernels.RBF(), t, 1.7e9 + 60 * t, y)
+    errors = squared_errors(options, t, 1.7e9 + 60 * t, y)
     header = ["sin(t)", "error of the last 2,000 rows, over the noise variance"]
     common.print_table(header, ([name, e[-2000:].mean() / NOISE**2] for name, e in errors))
 
-    X, sign = rng.uniform(-2, 2, (10_000, 2)), np.repeat([1, -1], 5000)
+
+def sign_flip(options: argparse.Namespace, rng: np.random.Generator) -> None:
+    flip = common.sized(options, 5000, 500)
+    early, late, end = (flip * percent // 100 for percent in (80, 132, 142))
+    X, sign = rng.uniform(-2, 2, (2 * flip, 2)), np.repeat([1, -1], flip)
     y = sign * np.sin(X[:, 0]) * np.cos(X[:, 1]) + NOISE * rng.normal(size=len(X))
-    errors = squared_errors(gp.kernels.RBF(), X, X, y)
-    header = ["sign flip at row 5,000", "error of rows 4,000 to 5,000", "of rows 6,600 to 7,100"]
+    errors = squared_errors(options, X, X, y)
+    header = [
+        f"sign flip at row {flip:,}",
+        f"error of rows {early:,} to {flip:,}",
+        f"of rows {late:,} to {end:,}",
+    ]
     common.print_table(
-        header, ([name, e[4000:5000].mean(), e[6600:7100].mean()] for name, e in errors)
+        header, ([name, e[early:flip].mean(), e[late:end].mean()] for name, e in errors)
     )
 
 
-def real_streams(folder: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    laser = np.loadtxt(common.data_file(folder, "santafe"), skiprows=1)
+def real_streams(options: argparse.Namespace) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    laser = np.loadtxt(common.data_file(options.data, "santafe"), skiprows=1)
     lagged = np.lib.stride_tricks.sliding_window_view(laser, 11)
-    with gzip.open(common.data_file(folder, "bike_hourly"), "rt") as file:
+    with gzip.open(common.data_file(options.data, "bike_hourly"), "rt") as file:
         columns = [*BIKE_INPUTS.split(), "cnt"]
         bike = np.array([[row[name] for name in columns] for row in csv.DictReader(file)], float)
-    return {"santafe": (lagged[:, :-1], lagged[:, -1]), "bike": (bike[:, :-1], bike[:, -1])}
+    tables = {"santafe": common.cut(options, lagged), "bike": common.cut(options, bike)}
+    return {name: (table[:, :-1], table[:, -1]) for name, table in tables.items()}
 
 
 def rmse(mean: np.ndarray, y: np.ndarray) -> float:
     return float(np.sqrt(np.mean((mean - y) ** 2)))
 
 
-def series(folder: Path) -> None:
+def series(options: argparse.Namespace) -> None:
     def row(name: str, regressor: Any, X: np.ndarray, y: np.ndarray, last: int) -> list[Any]:
         mean, std = one_step_ahead(regressor, X, y)[:, -last:]
         return [name, rmse(mean, y[-last:]), f"{common.coverage(mean, std**2, y[-last:]):.1%}"]
 
     def rows() -> Iterator[list[Any]]:
-        co2 = np.loadtxt(common.data_file(folder, "co2"), delimiter=",", skiprows=1)
-        kernel = gp.kernels.RBF(20.0, 1000.0) + gp.kernels.Periodic(1.0, 4.0, 1.0)
-        yield row("co2, last 400", gp.OnlineGPRegressor(kernel=kernel), co2[:, :1], co2[:, 1], 400)
-        for name, (X, y) in real_streams(folder).items():
-            yield row(name, gp.OnlineGPRegressor(), X, y, len(y))
+        if not options.tiny:  # another kernel would compile everything again
+            co2 = np.loadtxt(common.data_file(options.data, "co2"), delimiter=",", skiprows=1)
+            kernel = gp.kernels.RBF(20.0, 1000.0) + gp.kernels.Periodic(1.0, 4.0, 1.0)
+            regressor = gp.OnlineGPRegressor(kernel=kernel)
+            yield row("co2, last 400", regressor, co2[:, :1], co2[:, 1], 400)
+        for name, (X, y) in real_streams(options).items():
+            yield row(name, common.regressor(options), X, y, len(y))
 
     common.print_table(["stream", "one-step RMSE", "95% coverage"], rows())
 
 
-def river(folder: Path) -> None:
-    streams = real_streams(folder).items()
+def river(options: argparse.Namespace) -> None:
+    streams = real_streams(options).items()
     rows = (
         [name, *(rmse(rivals.prequential(r, X, y), y) for r in rivals.RIVER)]
         for name, (X, y) in streams
@@ -91,15 +113,16 @@ def river(folder: Path) -> None:
     common.print_table(["one-step RMSE", *rivals.RIVER], rows)
 
 
-def latency(folder: Path) -> None:
-    data, compilations = common.load(folder, "kin40k").standardised(), []
+def latency(options: argparse.Namespace) -> None:
+    data, compilations = common.load(options, "kin40k").standardised(), []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, *_, **__: compilations.append(1) if "backend_compile" in event else None
     )
-    yardstick = common.c_baseline(data.X, data.y, 100)
+    capacity = common.capacity(options, 100)
+    yardstick = common.c_baseline(data.X, data.y, capacity)
 
     def row(retune: bool, calls: int) -> list[Any]:
-        regressor = gp.OnlineGPRegressor(capacity=100).fit(data.X[:4096], data.y[:4096])
+        regressor = gp.OnlineGPRegressor(capacity=capacity).fit(data.X[:4096], data.y[:4096])
         regressor.set_params(retune=retune).predict_one(data.X[0])
         times, c_times, marks = np.zeros(calls), [], []
         for call in range(calls):
@@ -124,17 +147,21 @@ def latency(folder: Path) -> None:
 
     header = ["retune", "calls", "median, µs", "in rows of C", "99th percentile, µs", "longest, ms"]
     growth = ["memory growth", "new compilations"]
-    common.print_table(header + growth, (row(*case) for case in [(False, 200_000), (True, 20_000)]))
+    cases = [
+        (False, common.sized(options, 200_000, 400)),
+        (True, common.sized(options, 20_000, 400)),
+    ]
+    common.print_table(header + growth, (row(*case) for case in cases))
 
 
 def main() -> None:
     parts = {part.__name__: part for part in (drift, series, river, latency)}
     parser = common.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    options = parser.parse_args()
+    options = common.parse(parser)
     common.configure(options)
     for name in options.parts:
-        parts[name](options.data)
+        parts[name](options)
 
 
 if __name__ == "__main__":

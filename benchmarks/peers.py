@@ -22,11 +22,15 @@ def read_options() -> argparse.Namespace:
     add("--budget", type=float, default=12, help="seconds of learning for each contender")
     add("--capacity", type=int, default=200)
     add("--only", nargs="+", choices=names, default=names, metavar="NAME", help="%(choices)s")
-    add("--figures", type=Path, default=common.HERE.parent / "docs" / "figures", help="a folder")
+    add(
+        "--figures", type=Path, help="a folder for the plots (default: docs/figures, in a full run)"
+    )
     add("--cache", type=Path, help="a JSON file of raw results: read if it exists, else written")
-    options = parser.parse_args()
+    options = common.parse(parser, budget=0.1, capacity=common.TINY_CAPACITY)
     if not (options.budget > 0 and options.capacity > 0):
         parser.error("--budget and --capacity must be above 0.")
+    if options.figures is None and options.only == names and not options.tiny:
+        options.figures = common.HERE.parent / "docs" / "figures"
     return options
 
 
@@ -34,14 +38,14 @@ def run(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     # Several processes share one GPU, so none may reserve most of it.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     common.configure(options)
-    data = common.load(options.data, "kin40k").standardised()
+    data = common.load(options, "kin40k").standardised()
     task = Task(data, options.capacity, options.device, options.precision)
     for contender in filter(lambda contender: contender.name in options.only, CONTENDERS):
         if missing := contender.missing():
             print(f"Skipping {contender.name}: it needs {missing}", file=sys.stderr)
         else:
             print(f"Running {contender.name}", file=sys.stderr)
-            yield measure(contender, task, options.budget)
+            yield common.isolated(options, measure, contender, task)
 
 
 def read_or_run(options: argparse.Namespace) -> list[dict[str, Any]]:
@@ -78,7 +82,8 @@ def main() -> None:
     if not (results := read_or_run(options)):
         raise SystemExit("No contender has a result.")
     common.print_table(HEADER, map(table_row, results))
-    figures.draw(results, options.figures)
+    if options.figures:
+        figures.draw(results, options.figures)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import common
 import jax
 from study import (
     cheap_updates,
@@ -26,7 +27,6 @@ from study import (
 
 import jaxgp_online as gp
 
-ROOT = Path(__file__).resolve().parents[1]
 SEEDS = 50
 
 ON_SINC: dict[str, Callable[[int], results.Result]] = {
@@ -90,22 +90,21 @@ def run(name: str, options: argparse.Namespace) -> tuple[str, results.Result | N
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = common.parser(__doc__)
     add = parser.add_argument
     names = ", ".join(EXPERIMENTS)
     add("--only", nargs="+", metavar="EXPERIMENT", help=f"names, or their beginnings: {names}")
     add("--seeds", type=int, default=SEEDS, help="the number of sinc streams (default: 50)")
-    add("--data", type=Path, default=ROOT.parent / "shared" / "data", help="holds pog_*.csv.gz")
     add("--docs", type=Path, help="where to write (default: docs, unless --seeds is changed)")
     add("--jobs", type=int, default=2, help="experiments to run at once (default: 2)")
-    options = parser.parse_args()
+    options = common.parse(parser, only=["5.4"], seeds=2, jobs=1)
     if options.seeds < 2:
         parser.error("--seeds must be at least 2, to give intervals")
     for prefix in options.only or []:
         if not any(name.startswith(prefix) for name in EXPERIMENTS):
             parser.error(f"no experiment starts with {prefix!r}; choose from {names}")
-    if options.docs is None and options.seeds == SEEDS:
-        options.docs = ROOT / "docs"
+    if options.docs is None and options.seeds == SEEDS and not options.tiny:
+        options.docs = common.HERE.parent / "docs"
     return options
 
 

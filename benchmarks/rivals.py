@@ -1,18 +1,24 @@
 """river's strongest regressors, each with its default settings."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from river import forest, linear_model, neighbors, preprocessing, tree
 
-RIVER: dict[str, Callable[[], Any]] = {
-    "linear": lambda: linear_model.BayesianLinearRegression(),
-    "k nearest": lambda: neighbors.KNNRegressor(engine=neighbors.LazySearch(1000)),
-    "Hoeffding tree": lambda: tree.HoeffdingAdaptiveTreeRegressor(seed=0),
-    "adaptive forest": lambda: forest.ARFRegressor(seed=0),
-    "Mondrian forest": lambda: forest.AMFRegressor(seed=0),
-}
+RIVER: dict[str, Callable[[], Any]] = {}
+try:
+    from river import forest, linear_model, neighbors, preprocessing, tree
+except ModuleNotFoundError:
+    print("Skipping river's regressors: pip install -e '.[peers]'", file=sys.stderr)
+else:
+    RIVER = {
+        "linear": lambda: linear_model.BayesianLinearRegression(),
+        "k nearest": lambda: neighbors.KNNRegressor(engine=neighbors.LazySearch(1000)),
+        "Hoeffding tree": lambda: tree.HoeffdingAdaptiveTreeRegressor(seed=0),
+        "adaptive forest": lambda: forest.ARFRegressor(seed=0),
+        "Mondrian forest": lambda: forest.AMFRegressor(seed=0),
+    }
 
 
 def scaled(name: str) -> Any:

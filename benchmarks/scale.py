@@ -1,7 +1,6 @@
 """Many streams at once, and very long streams: time per row and peak memory."""
 
 import functools
-import multiprocessing
 import resource
 import sys
 import time
@@ -14,7 +13,6 @@ import numpy as np
 
 import jaxgp_online as gp
 
-STREAMS = 1000
 BATCH_ROWS = 12_000
 
 
@@ -27,13 +25,13 @@ def model(method: Any, capacity: int) -> Any:
     return method(gp.kernels.RBF([0.7, 0.7]), 0.01, capacity=capacity)
 
 
-def fleet(rows: int) -> Iterator[list[Any]]:
+def fleet(options: Any, streams: int, rows: int) -> Iterator[list[Any]]:
     """The same streams under `vmap`, and one after another in separate calls."""
-    X, y = jax.device_put(simulate(np.random.default_rng(0), STREAMS, rows))
+    X, y = jax.device_put(simulate(np.random.default_rng(0), streams, rows))
     some = list(zip(X[:200], y[:200], strict=True))
-    for method in (gp.SOGP, gp.POG):
-        state = gp.init(model(method, 32), 2)
-        states = jax.tree.map(lambda leaf: jax.numpy.stack([leaf] * STREAMS), state)
+    for method in common.sized(options, [gp.SOGP, gp.POG], [gp.POG]):
+        state = gp.init(model(method, common.capacity(options, 32)), 2)
+        states = jax.tree.map(lambda leaf: jax.numpy.stack([leaf] * streams), state)
 
         def alone(update: Any, state: Any = state) -> None:
             for stream in some:
@@ -46,7 +44,7 @@ def fleet(rows: int) -> Iterator[list[Any]]:
         }
         common.race(calls, 1)
         times = common.race(calls, 3)
-        together = times.pop("vmap") / (STREAMS * rows)
+        together = times.pop("vmap") / (streams * rows)
         apart = min(times.values()) / (len(some) * rows)
         yield [method.__name__, rows, 1e6 * together, 1e6 * apart, f"{together / apart:.2f}"]
 
@@ -74,11 +72,12 @@ def peak_megabytes() -> int:
 def long_stream(options: Any, name: str, rows: int) -> list[Any]:
     """Time per row and peak memory over `rows`, and ten times as many. Run in a new process."""
     common.configure(options, announce=False)
-    method = model(gp.POG if name == "POG" else gp.SOGP, 200 if name == "Adaptive" else 100)
+    capacity = common.capacity(options, 200 if name == "Adaptive" else 100)
+    method = model(gp.POG if name == "POG" else gp.SOGP, capacity)
     start = gp.init(gp.Adaptive(method) if name == "Adaptive" else method, 2)
     Stream(start).advance_to(rows)
     peaks, short, long = [peak_megabytes()], Stream(start), Stream(start)
-    turns = rows // BATCH_ROWS
+    turns = max(rows // BATCH_ROWS, 1)
     for turn in range(1, turns + 1):  # so that a noisy machine treats both alike
         short.advance_to(rows * turn // turns)
         long.advance_to(10 * rows * turn // turns)
@@ -93,21 +92,29 @@ def long_stream(options: Any, name: str, rows: int) -> list[Any]:
 def main() -> None:
     parser = common.parser(__doc__, devices=True)
     parser.add_argument("--only", choices=["fleet", "SOGP", "POG", "Adaptive"])
-    options = parser.parse_args()
+    options = common.parse(parser)
     common.configure(options)
     # First, since a new process inherits this one's peak memory.
     if options.only != "fleet":
         cases = [("SOGP", 10**6), ("POG", 10**6), ("Adaptive", 36_000)]
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            rows = (
-                pool.apply(long_stream, (options, *case))
-                for case in cases
-                if options.only in (None, case[0])
+        rows = (
+            common.isolated(
+                options, long_stream, name, common.sized(options, length, common.TINY_ROWS)
             )
-            common.print_table(["method", *["rows", "µs per row", "peak MB"] * 2], rows)
+            for name, length in cases
+            if options.only in (None, name)
+        )
+        common.print_table(["method", *["rows", "µs per row", "peak MB"] * 2], rows)
     if options.only in (None, "fleet"):
-        header = ["method", "rows per stream", "µs per row, 1,000 vmapped", "one alone", "ratio"]
-        common.print_table(header, fleet(500))
+        streams = common.sized(options, 1000, 4)
+        header = [
+            "method",
+            "rows per stream",
+            f"µs per row, {streams:,} vmapped",
+            "one alone",
+            "ratio",
+        ]
+        common.print_table(header, fleet(options, streams, 500))
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("--objectives", nargs="+", default=["prequential", "dictionary"])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--cases", type=int, default=len(CASES), help="run only the first few")
-    options = parser.parse_args()
+    options = common.parse(parser, objectives=["prequential"], seeds=2, cases=1)
     common.configure(options)
     header = ["objective", "method", "order", "untuned error", "error ± s.e.", "median noise"]
     common.print_table(header, rows(options))

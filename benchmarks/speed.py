@@ -14,9 +14,9 @@ import jaxgp_online as gp
 FLOPS = {"SOGP update": 8, "POG update": 4, "SOGP absorb": 4}
 
 
-def product_rate(repeats: int) -> float:
+def product_rate(size: int, repeats: int) -> float:
     """Operations per second in a large matrix product, on all cores."""
-    matrix = jnp.ones((2000, 2000))
+    matrix = jnp.ones((size, size))
     product = functools.partial(
         jax.jit(functools.partial(jnp.dot, precision="highest")), matrix, matrix
     )
@@ -26,7 +26,10 @@ def product_rate(repeats: int) -> float:
 
 def measure(data: common.Split, capacity: int, options: Any, peak: float) -> Iterator[list[Any]]:
     X, y = (rows.astype(options.precision) for rows in data[:2])
-    sogp, pog = (gp.init(common.kin40k_model(method, capacity), 8) for method in (gp.SOGP, gp.POG))
+    sogp, pog = (
+        gp.init(common.kin40k_model(method, capacity, X), X.shape[1])
+        for method in (gp.SOGP, gp.POG)
+    )
     paths = {
         "SOGP update": functools.partial(gp.update, sogp),
         "POG update": functools.partial(gp.update, pog),
@@ -59,9 +62,10 @@ def main() -> None:
     parser.add_argument(
         "--all-paths", action="store_true", help="also time jit(update) and the scan"
     )
-    options = parser.parse_args()
+    options = common.parse(parser, capacity=[common.TINY_CAPACITY], repeats=1)
     common.configure(options)
-    data, peak = common.load(options.data, "kin40k").standardised(), product_rate(options.repeats)
+    data = common.load(options, "kin40k").standardised()
+    peak = product_rate(common.sized(options, 2000, 200), options.repeats)
     print(f"A large matrix product runs at {peak / 1e9:.0f} GFLOP/s.\n")
     common.print_table(
         ["capacity", "path", "µs per row", "time over C", "share of product rate", "compile, s"],

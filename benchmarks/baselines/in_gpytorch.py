@@ -24,7 +24,7 @@ class _Model(gpytorch.models.ExactGP):
             gpytorch.kernels.RBFKernel(ard_num_dims=X.shape[1])
         )
         self.to(X).requires_grad_(False)
-        self.kernel.base_kernel.lengthscale = X.new_tensor(common.KIN40K_LENGTHSCALES)
+        self.kernel.base_kernel.lengthscale = X.new_tensor(common.kin40k_lengthscales(X))
         self.kernel.outputscale = X.new_tensor(common.KIN40K_VARIANCE)
         self.likelihood.noise = X.new_tensor(common.KIN40K_NOISE)
         if points is not None:

@@ -25,7 +25,8 @@ def update(task: Task, method: str) -> Iterator[Step]:
 
 def absorb(task: Task, multiple: int) -> Iterator[Step]:
     capacity = multiple * task.capacity
-    state = gp.init(common.kin40k_model(gp.SOGP, capacity), dictionary=task.data.X[:capacity])
+    model = common.kin40k_model(gp.SOGP, capacity, task.data.X)
+    state = gp.init(model, dictionary=task.data.X[:capacity])
     for rows, X, y in task.batches(_ABSORBED_ROWS):
         state = gp.absorb(state, X, y)
         yield _step(task, rows, state, gp.predict)
@@ -50,7 +51,7 @@ def random_feature_regression(task: Task) -> Iterator[Step]:
 
 
 def _empty(task: Task, method: Any) -> Any:
-    return gp.init(common.kin40k_model(method, task.capacity), task.data.X.shape[1])
+    return gp.init(common.kin40k_model(method, task.capacity, task.data.X), task.data.X.shape[1])
 
 
 def _bytes(state: Any) -> int:

@@ -9,7 +9,7 @@ from .task import Step, Task
 
 
 def refit(task: Task, every: int) -> Iterator[Step]:
-    kernel = common.KIN40K_VARIANCE * kernels.RBF(common.KIN40K_LENGTHSCALES)
+    kernel = common.KIN40K_VARIANCE * kernels.RBF(common.kin40k_lengthscales(task.data.X))
     model = GaussianProcessRegressor(kernel, alpha=common.KIN40K_NOISE, optimizer=None)
     for rows, _, _ in task.batches(every):
         model.fit(task.data.X[:rows], task.data.y[:rows])

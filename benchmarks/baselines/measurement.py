@@ -1,14 +1,12 @@
-"""Runs one contender in a process of its own, and records its time, memory and error."""
+"""Runs one contender, and records its time, memory and error."""
 
 import argparse
 import functools
 import importlib
 import math
-import multiprocessing
 import re
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,23 +21,18 @@ _MARK_GROWTH = 1.4
 _MOST_PASSES = 7
 
 
-def measure(contender: Contender, task: Task, budget: float) -> dict[str, Any]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_measure_here, contender, task, budget).result()
-
-
-def _measure_here(contender: Contender, task: Task, budget: float) -> dict[str, Any]:
-    options = argparse.Namespace(device=task.device, precision=task.precision)
+def measure(options: argparse.Namespace, contender: Contender, task: Task) -> dict[str, Any]:
     common.configure(options, announce=False)
-    jax.config.update("jax_default_matmul_precision", "highest")
+    if options.device == "gpu":  # a CPU's products are always at full precision
+        jax.config.update("jax_default_matmul_precision", "highest")
     run = getattr(importlib.import_module(f".{contender.module}", __package__), contender.function)
     steps = functools.partial(run, task, *contender.arguments)
     resting = _megabytes("VmRSS")
     # A first step is thrown away, so that compilation is not charged to the rows.
     first = common.seconds(lambda: next(steps()).rows)
-    marks, step = _follow(steps(), task, budget)
+    marks, step = _follow(steps(), task, options.budget)
     peak = _megabytes("VmHWM") - resting
-    marks = _with_median_times(marks, steps, budget)
+    marks = _with_median_times(marks, steps, options.budget)
     return {
         "name": contender.name,
         "streams": contender.streams,

@@ -34,7 +34,7 @@ class Task(NamedTuple):
 
     def scaled(self) -> "Task":
         """The same task, with inputs in units of the lengthscales."""
-        X, X_test = (rows / common.KIN40K_LENGTHSCALES for rows in self.data[::2])
+        X, X_test = (rows / common.kin40k_lengthscales(rows) for rows in self.data[::2])
         return self._replace(data=self.data._replace(X=X, X_test=X_test))
 
     def on_test_rows(self, mean: Callable[[np.ndarray], Any]) -> Callable[[], np.ndarray]:
