@@ -1,8 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FLOORS := .venv-floors
+# Between them, these reach every runtime dependency.
+FLOOR_TESTS ?= tests/test_kernels.py tests/test_plot.py tests/test_regressor_sklearn.py \
+	'tests/test_docs.py::test_examples_run[README.md]' \
+	'tests/test_docs.py::test_examples_run[training.md]'
 
-.PHONY: demo test lint
+.PHONY: demo test lint floors
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxgp-online compare --plot demo.png
@@ -15,6 +20,19 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+floors: $(FLOORS)/.installed
+	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/pytest $(FLOOR_TESTS)
+
+# Each floor is found alone (--no-deps), so floors that conflict fail instead of being raised.
+$(FLOORS)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/pip install --quiet uv
+	$(FLOORS)/bin/uv pip compile --python $(FLOORS) --no-deps --resolution lowest-direct \
+		--no-header --no-annotate --output-file $(FLOORS)/floors.txt pyproject.toml
+	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS) \
+		--constraint $(FLOORS)/floors.txt --editable '.[dev]'
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
