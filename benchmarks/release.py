@@ -1,0 +1,148 @@
+"""This checkout against an unpacked release: the time of `update` and of the regressor's `fit`."""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import common
+import jax
+import numpy as np
+
+import jaxgp_online as gp
+
+PARTS = ["update", "small", "whole"]
+SMALL_ROWS = 200
+HEADER = ["task", "turns", "release, s", "checkout, s", "ratio", "release SMSE", "checkout SMSE"]
+
+Timing = tuple[float, float]  # seconds, and the test SMSE
+
+
+def time_update(options: argparse.Namespace, method: str) -> Timing:
+    data = common.load(options, "kin40k").standardised()
+    model = common.kin40k_model(getattr(gp, method), common.capacity(options, 200), data.X)
+    start, states = jax.block_until_ready(gp.init(model, data.X.shape[1])), []
+
+    def update() -> Any:
+        states.append(gp.update(start, data.X, data.y)[0])
+        return states
+
+    return common.seconds(update), common.smse(gp.predict(states[0], data.X_test)[0], data.y_test)
+
+
+def time_fit(options: argparse.Namespace, name: str, rows: int | None) -> Timing:
+    data, regressor = common.load(options, name), common.regressor(options)
+
+    def fit() -> Any:
+        regressor.fit(data.X[:rows], data.y[:rows])
+        return jax.live_arrays()  # so that work still in flight is timed
+
+    return common.seconds(fit), common.smse(regressor.predict(data.X_test), data.y_test)
+
+
+def serve() -> None:
+    """A worker: answer each line of JSON on the standard input with a timing."""
+    options, answers = read_options(), sys.stdout
+    common.configure(options, announce=False)
+    with contextlib.redirect_stdout(sys.stderr):
+        for line in sys.stdin:
+            task, *arguments = json.loads(line)
+            timing = {"update": time_update, "fit": time_fit}[task](options, *arguments)
+            print(json.dumps(timing), file=answers, flush=True)
+
+
+class Side:
+    """A worker process that imports the package from `folder`. It starts when first needed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.process: subprocess.Popen[str] | None = None
+
+    def time(self, task: Sequence[Any]) -> Timing:
+        self.process = self.process or self.start()
+        print(json.dumps(task), file=self.process.stdin, flush=True)
+        if not (answer := self.process.stdout.readline()):
+            raise SystemExit(f"The worker for {self.folder} failed.")
+        return tuple(json.loads(answer))
+
+    def start(self) -> subprocess.Popen[str]:
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(map(str, (self.folder, common.HERE))),
+            "JAX_ENABLE_COMPILATION_CACHE": "false",  # or a cold turn might not compile
+        }
+        # -P keeps the current folder, which may hold the other side's package, off the path.
+        command = [sys.executable, "-P", "-c", "import release; release.serve()", *sys.argv[1:]]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
+
+    def close(self) -> None:
+        if self.process is not None:
+            self.process.communicate()
+            self.process = None
+
+
+def race(sides: list[Side], task: Sequence[Any], turns: int, *, cold: bool = False) -> list[Any]:
+    """The medians of both sides, which take turns to go first."""
+    timings: dict[Side, list[Timing]] = {side: [] for side in sides}
+    for turn in range(turns):
+        for side in reversed(sides) if turn % 2 else sides:
+            if cold:
+                side.close()
+            timings[side].append(side.time(task))
+    (old, old_error), (new, new_error) = (np.median(timings[side], axis=0) for side in sides)
+    return [turns, old, new, f"{new / old:.2f}", old_error, new_error]
+
+
+def rows(options: argparse.Namespace, sides: list[Side]) -> Iterator[list[Any]]:
+    fits = {}
+    if "small" in options.parts:
+        fits[f"fit, {SMALL_ROWS} rows of kin40k"] = "fit", "kin40k", SMALL_ROWS
+    if "whole" in options.parts:
+        fits |= {f"fit, {name}": ("fit", name, None) for name in options.names}
+    for label, task in fits.items():
+        if options.cold_turns:
+            yield [f"{label}, cold", *race(sides, task, options.cold_turns, cold=True)]
+        elif options.warm_turns:
+            race(sides, task, 1)  # it compiles, as the last cold turn would have
+        if options.warm_turns:
+            yield [f"{label}, warm", *race(sides, task, options.warm_turns)]
+    if "update" in options.parts:
+        for method in ("SOGP", "POG"):
+            race(sides, ["update", method], 1)
+            yield [f"{method} update, warm", *race(sides, ["update", method], options.update_turns)]
+
+
+def read_options() -> argparse.Namespace:
+    parser = common.parser(__doc__)
+    add = parser.add_argument
+    add("--release", type=Path, required=True, metavar="FOLDER", help="unpacked by `git archive`")
+    parts = f"`update` on kin40k; `fit` on {SMALL_ROWS} rows of it; `fit` on each of --names"
+    add("--parts", nargs="+", choices=PARTS, default=PARTS, help=parts)
+    add("--names", nargs="+", default=["powerplant", "kin40k"], help="the whole data sets")
+    add("--update-turns", type=int, default=9)
+    add("--cold-turns", type=int, default=3, help="of `fit`, each in a new process; 0 for none")
+    add("--warm-turns", type=int, default=3, help="of `fit`, once compiled; 0 for none")
+    options = common.parse(parser, parts=PARTS[:2], update_turns=2, cold_turns=1, warm_turns=1)
+    if not (options.release / gp.__name__ / "__init__.py").is_file():
+        parser.error(f"{options.release} has no {gp.__name__} package in it.")
+    if options.update_turns < 1 or min(options.cold_turns, options.warm_turns) < 0:
+        parser.error("--update-turns must be at least 1, and the other turns at least 0.")
+    return options
+
+
+def main() -> None:
+    options = read_options()
+    common.configure(options)
+    with contextlib.ExitStack() as stack:
+        folders = options.release.resolve(), common.HERE.parent
+        sides = [stack.enter_context(contextlib.closing(Side(folder))) for folder in folders]
+        common.print_table(HEADER, rows(options, sides))
+
+
+if __name__ == "__main__":
+    main()
