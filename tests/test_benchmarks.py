@@ -1,0 +1,189 @@
+"""Each benchmark script runs at a tiny size, on made-up data, and prints sensible tables.
+
+They run in this process where they can, so that they share their compilations.
+"""
+
+import argparse
+import gzip
+import importlib
+import importlib.util
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+FOLDER = ROOT / "benchmarks"
+HAS_CC = shutil.which("cc") is not None
+HAS_RIVER = importlib.util.find_spec("river") is not None
+BIKE = "season,yr,mnth,hr,holiday,weekday,workingday,weathersit,temp,atemp,hum,windspeed,cnt"
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Tables whose target is a smooth function of the first two inputs, and one series."""
+    folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (400, 12))
+    y = np.sin(X[:, 0]) + 0.5 * X[:, 1] + 0.1 * rng.normal(size=len(X))
+    for name in ("kin40k", "powerplant", "bike_hourly"):
+        with gzip.open(folder / f"{name}.csv.gz", "wt") as file:
+            np.savetxt(file, np.c_[X, y], delimiter=",", header=BIKE, comments="")
+    series = np.sin(np.arange(400)) + 0.05 * rng.normal(size=400)
+    np.savetxt(folder / "santafe.csv", series, header="intensity", comments="")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    with mock.patch.dict(os.environ):  # some scripts set variables for their workers
+        yield
+
+
+@pytest.fixture
+def run(data, monkeypatch, capsys):
+    """Runs a script, and gives its tables, each as a list of rows keyed by heading."""
+
+    def run(script, *arguments):
+        command = [script, "--tiny", "--data", data, *arguments]
+        monkeypatch.setattr(sys, "argv", list(map(str, command)))
+        before = figure_times()
+        importlib.import_module(script).main()
+        assert figure_times() == before
+        output = capsys.readouterr().out
+        assert not re.search(r"\b(nan|inf)\b", output), output
+        return [parse(table) for table in re.findall(r"(?:^\|.*\n)+", output, re.MULTILINE)]
+
+    return run
+
+
+def figure_times():
+    return {path: path.stat().st_mtime_ns for path in (ROOT / "docs" / "figures").iterdir()}
+
+
+def parse(table):
+    header, _, *rows = (re.split(r" ?\| ?", line)[1:-1] for line in table.splitlines())
+    assert rows
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def labels(table):
+    return [next(iter(row.values())) for row in table]
+
+
+def assert_between(table, heading, low, high=np.inf):
+    values = [float(row[heading].split()[0].replace(",", "").rstrip("%")) for row in table]
+    assert all(low < value < high for value in values), (heading, table)
+
+
+def test_every_script_has_a_test():
+    scripts = {path.stem for path in FOLDER.glob("*.py") if "__main__" in path.read_text("utf-8")}
+    assert {f"test_{script}" for script in scripts} <= set(globals())
+
+
+def process_id(_):
+    return os.getpid()
+
+
+def test_full_runs_are_isolated_in_a_new_process():
+    common, options = importlib.import_module("common"), argparse.Namespace(tiny=False)
+    assert common.isolated(options, process_id) != os.getpid()
+
+
+def test_accuracy(run):
+    ours, others, in_order, relevance = run("accuracy")
+    assert_between(ours + in_order, "SMSE", 0, 0.05)
+    assert_between(ours, "95% coverage", 75, 101)
+    assert len(others[0]) == (7 if HAS_RIVER else 2)
+    for heading in list(others[0])[1:]:
+        assert_between(others, heading, 0, 1)
+    assert_between(relevance, "squared error over the noise's", 1, 100)
+
+
+def test_adaptive(run):
+    (table,) = run("adaptive")
+    assert len(table) == 3
+    assert_between(table, "SMSE", 0, 0.1)
+    assert_between(table, "noise variance", 0, 0.5)
+    assert_between(table, "time over plain update", 0)
+
+
+def test_live(run):
+    parts = ["drift", "series", "river", *["latency"] * HAS_CC]
+    flip, series, river, *latency = run("live", "--parts", *parts)
+    assert labels(flip) == ["SOGP", "POG", "regressor"]
+    for heading in list(flip[0])[1:]:
+        assert_between(flip, heading, 0.005, 0.15)
+    assert labels(series) == labels(river) == ["santafe", "bike"]
+    assert_between(series, "one-step RMSE", 0, 0.5)
+    assert_between(series, "95% coverage", 80, 101)
+    assert len(river[0]) == (6 if HAS_RIVER else 1)
+    for table in latency:
+        assert labels(table) == ["False", "True"]
+        assert_between(table, "in rows of C", 0)
+
+
+def test_peers(run, tmp_path):
+    arguments = "--cache", tmp_path / "peers.json", "--figures", tmp_path
+    (table,) = run("peers", *arguments)
+    contenders = importlib.import_module("baselines.contenders").CONTENDERS
+    assert labels(table) == [each.name for each in contenders if not each.missing()]
+    assert_between(table, "µs per row", 0)
+    assert_between(table, "test SMSE", 0)
+    # The C code drifts on so smooth a stream, and the slow ones may not get far in the budget.
+    in_jax = [row for row in table if row["state MB"]]
+    assert len(in_jax) == 6
+    assert_between(in_jax, "test SMSE", 0, 0.1)
+    assert len(list(tmp_path.glob("peers_*.png"))) == 2
+    assert run("peers", *arguments[:2]) == [table]
+
+
+def test_release(run, tmp_path):
+    package = shutil.copytree(ROOT / "jaxgp_online", tmp_path / "jaxgp_online")
+    # A release that predicts worse shows that each side runs its own code.
+    with (package / "__init__.py").open("a") as file:
+        file.write("\n_right = predict\npredict = lambda *a: (0 * _right(*a)[0], None)\n")
+    (table,) = run("release", "--release", tmp_path)
+    fits, updates = table[:2], table[2:]
+    assert [label.split()[-1] for label in labels(fits)] == ["cold", "warm"]
+    assert labels(updates) == ["SOGP update, warm", "POG update, warm"]
+    assert_between(table, "ratio", 0)
+    assert_between(table, "checkout SMSE", 0, 0.1)
+    assert_between(updates, "release SMSE", 0.99)
+    assert all(row["release SMSE"] == row["checkout SMSE"] for row in fits)
+    assert float(fits[0]["checkout, s"]) > float(fits[1]["checkout, s"])
+
+
+def test_report(run, tmp_path):
+    (table,) = run("report", "--docs", tmp_path)
+    assert len(set(labels(table))) == 4
+    assert_between(table, "error, tuned values", 0.05, 1)
+    assert table[0]["deviation"] in (tmp_path / "study.md").read_text("utf-8")
+    assert (tmp_path / "figures" / "study_sweeps.png").is_file()
+
+
+def test_scale(run):
+    long, fleet = run("scale")
+    assert labels(long) == ["SOGP", "POG", "Adaptive"]
+    assert_between(long, "µs per row", 0)
+    assert_between(long, "peak MB", 50)
+    assert_between(fleet, "ratio", 0)
+
+
+def test_sinc_task(run):
+    (table,) = run("sinc_task")
+    assert_between(table, "error ± s.e.", 0.05, float(table[0]["untuned error"]))
+    assert_between(table, "median noise", 0.3, 3)
+
+
+@pytest.mark.skipif(not HAS_CC, reason="the yardstick needs a C compiler")
+def test_speed(run):
+    (table,) = run("speed")
+    assert [row["path"] for row in table] == ["C", "SOGP update", "POG update", "SOGP absorb"]
+    assert_between(table, "µs per row", 0)
+    assert_between(table, "time over C", 0)
