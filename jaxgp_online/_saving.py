@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from ._base.tracing import is_traced
+from ._base.control import is_traced
 from ._base.validation import require_available
 from ._methods.state import State
 from ._storage import archive, records, upgrades, user_code

@@ -7,8 +7,8 @@ non-finite rows. They compute in float32 if `X` is float32, and otherwise in JAX
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ._base.control import compiled
 from ._base.rows import Rows
-from ._base.tracing import compiled
 from ._base.validation import Data
 from ._methods import evidence
 from ._methods.contract import MAX_CAPACITY, Method, Model

@@ -30,8 +30,8 @@ from regressor_cases import (
 import jaxgp_online as gp
 from jaxgp_online._base.rows import Rows
 from jaxgp_online._estimators import learner
-from jaxgp_online._methods.points import Points
 from jaxgp_online._methods.sogp import variational
+from jaxgp_online._methods.state import Points
 
 EPOCH = 1.7e9
 

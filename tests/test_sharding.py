@@ -50,7 +50,7 @@ def findings_on(axis_type):
     X, y = jax.device_put(rows(), NamedSharding(mesh, PartitionSpec("rows")))
     compiled = jax.jit(gp.absorb).lower(start, X, y).compile()
     states = {"eager": gp.absorb(start, X, y), "jit": compiled(start, X, y)}
-    with pytest.raises(ValueError, match="X must have shape"):
+    with pytest.raises(ValueError, match="one target for each"):
         gp.absorb(start, X, rows()[1][1:])
     return {
         "collectives": COLLECTIVE.findall(compiled.as_text()),

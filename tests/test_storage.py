@@ -180,7 +180,9 @@ def test_a_regressor_comes_back_whole_without_64_bit_mode(path):
     assert loaded.get_params() == model.get_params()
     assert vars(loaded).keys() == vars(model).keys()
     assert list(loaded.feature_names_in_) == cases.NAMES
-    assert_identical(*([(o.learner, o.pending) for o in m._learnt.outputs] for m in (loaded, model)))
+    assert_identical(
+        *([(o.learner, o.pending) for o in m._learnt.outputs] for m in (loaded, model))
+    )
     for twin in (model, loaded):
         twin.partial_fit(frame, np.column_stack([cases.y] * 3))
     assert_array_equal(predictions(loaded, cases.X), predictions(model, cases.X))

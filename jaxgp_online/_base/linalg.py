@@ -9,8 +9,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import DTypeLike
 
-from .control import all_finite
-from .tracing import precise
+from .control import all_finite, precise
 
 Outer = tuple[Array, Array]  # the two vectors of an outer product
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from .tracing import is_traced
+from .control import is_traced
 
 Values = ArrayLike | Sequence[float]
 # Concrete values are held as NumPy float64, so a model loses no digit before `init` casts it.

@@ -47,9 +47,8 @@ class Rows(NamedTuple):
     def blocks(self, size: int) -> "Rows":
         """The same pieces, stacked for a scan."""
         count = (self.length + size - 1) // size
-        return jax.tree.map(
-            lambda a: a.reshape(count, size, *a.shape[1:]), self.padded(count * size)
-        )
+        padded = self.padded(count * size)
+        return jax.tree.map(lambda field: field.reshape(count, size, *field.shape[1:]), padded)
 
     def filled(self, stand_in: Array | None = None) -> "Rows":
         """With finite values in the invalid rows. Masking results would leave NaN in a gradient."""

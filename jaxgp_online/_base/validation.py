@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from .control import is_traced
 from .rows import Rows
-from .tracing import is_traced
 
 Data = Any  # whatever NumPy can read: an array, a frame, a series or nested lists
 

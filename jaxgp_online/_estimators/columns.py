@@ -50,7 +50,7 @@ def read_inputs(estimator: BaseEstimator, X: Data, learnt: Columns | None) -> tu
             "X must be an array or a frame. For dicts, use `predict_one` and `learn_one`, or pass "
             "`pandas.DataFrame(X)`."
         )
-    checker = object.__new__(_Checker) if learnt is None else estimator
+    checker = BaseEstimator() if learnt is None else estimator  # which notes new columns on it
     options = {"reset": learnt is None, "dtype": np.float64, "ensure_all_finite": False}
     try:
         values = validate_data(checker, missing_as_nan(X) if np.ma.isMA(X) else X, **options)
@@ -67,10 +67,6 @@ def read_inputs(estimator: BaseEstimator, X: Data, learnt: Columns | None) -> tu
         )
     places = learnt and learnt.places_in(given)
     return values[:, places] if places and places != sorted(places) else values, given
-
-
-class _Checker(BaseEstimator):
-    """Takes what `validate_data` notes about new columns, so that a failed fit changes nothing."""
 
 
 def read_targets(y: Data, count: int, learnt: Columns | None) -> tuple[Data, Columns]:

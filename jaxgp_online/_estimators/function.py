@@ -1,14 +1,13 @@
 """The regressor's predictions as a pure JAX function, in the caller's precision."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._base.tracing import compiled
+from .._base.control import compiled
 from .._base.validation import Data, numbers, working_dtype
 from .._methods.sogp import SOGP, transfer
 from .._methods.state import State
@@ -25,71 +24,56 @@ _CHECKED_ROWS = 256  # enough for a root mean square
 _SHARE_OF_DEVIATION = 0.1
 _SHARE_OF_TARGET_SPREAD = 0.005
 
+Predictor = Callable[[Data], tuple[Array, Array]]
 _damped = compiled(transfer.damped)
 
 
-class _Snapshot(NamedTuple):
-    float64: State
-    float32: State | None  # None if float32 cannot reproduce the predictions
-    offset: float
-    calibration: float
-
-
-def predictor(
-    outputs: Sequence[Output], noise: bool, full_cov: bool = False
-) -> Callable[[Data], tuple[Array, Array]]:
+def predictor(outputs: Sequence[Output], noise: bool, full_cov: bool = False) -> Predictor:
     if any(output.learner.fit is None for output in outputs):
         raise ValueError("An output has had no finite target yet. Learn a row for it first.")
-    with on_host():
-        snapshots = [_snapshot(output) for output in outputs]
+    parts, width = (
+        [_snapshot(o, noise, full_cov) for o in outputs],
+        outputs[0].fit.state.num_features,
+    )
 
     def predict_rows(X: Data) -> tuple[Array, Array]:
         X = numbers("X", X)
-        width, wide = snapshots[0].float64.num_features, working_dtype(X) == np.float64
-        single = X.ndim == 0 or (X.ndim == 1 and X.shape[0] == width)
-        results = [
-            _predict(snapshot, X.reshape(1, -1) if single else X, noise, full_cov, wide)
-            for snapshot in snapshots
-        ]
-        moments = (
-            results[0] if len(results) == 1 else jax.tree.map(lambda *m: jnp.stack(m, -1), *results)
-        )
+        single = X.ndim == 0 or X.shape == (width,)
+        results = [part(X.reshape(1, -1) if single else X) for part in parts]
+        moments = jax.tree.map(lambda *m: jnp.stack(m, -1) if m[1:] else m[0], *results)
         return jax.tree.map(lambda moment: moment[0], moments) if single else moments
 
     return predict_rows
 
 
-def _predict(
-    snapshot: _Snapshot, X: Data, noise: bool, full_cov: bool, wide: bool
-) -> tuple[Array, Array]:
-    state = snapshot.float64 if wide else snapshot.float32
-    if state is None:
-        raise ValueError(
-            "float32 cannot resolve this model's inputs and targets finely enough to reproduce its "
-            "predictions. Call `jax.config.update('jax_enable_x64', True)` and pass float64 "
-            "inputs, or subtract large offsets (the first timestamp, say) before learning."
-        )
-    mean, variance = predict(state, X, noise, full_cov)
-    return mean + snapshot.offset, variance * snapshot.calibration
-
-
-def _snapshot(output: Output) -> _Snapshot:
-    state, learner = output.state(), output.learner
-    X, y = in_order(learner.reservoir.kept())[:2]
-    fades = state.model.half_life is not None
+@on_host()
+def _snapshot(output: Output, noise: bool, full_cov: bool) -> Predictor:
+    wide, offset = jax.device_get(output.state()), output.fit.offset
+    X, y = in_order(output.learner.reservoir.kept())[:2]
+    fades, calibration = wide.model.half_life is not None, output.learner.monitor.calibration
     checked = slice(-_CHECKED_ROWS, None) if fades else slice(0, None, 1 + len(y) // _CHECKED_ROWS)
-    narrow = _best_float32(state, X[checked], output.fit.offset, y[checked].std())
-    return _Snapshot(jax.device_get(state), narrow, output.fit.offset, learner.monitor.calibration)
+    narrow = _best_float32(wide, X[checked], offset, y[checked].std())
+
+    def predict_output(X: Array) -> tuple[Array, Array]:
+        if (state := wide if working_dtype(X) == np.float64 else narrow) is None:
+            raise ValueError(
+                "float32 cannot resolve this model's inputs and targets finely enough to reproduce "
+                "its predictions. Call `jax.config.update('jax_enable_x64', True)` and pass "
+                "float64 inputs, or subtract large offsets (the first timestamp, say) first."
+            )
+        mean, variance = predict(state, X, noise, full_cov)
+        return mean + offset, variance * calibration
+
+    return predict_output
 
 
 def _best_float32(state: State, X: np.ndarray, offset: float, deviation: float) -> State | None:
     """The float32 form of `state` that predicts `X` most as it does, if any is near enough."""
-    if unresolved_input(jax.device_get(state.model.kernel), X) is not None:
+    if unresolved_input(state.model.kernel, X) is not None:
         return None
     mean, variance = jax.device_get(predict(state, X, noise=True))
-    allowed = np.maximum(
-        _SHARE_OF_DEVIATION**2 * variance, (_SHARE_OF_TARGET_SPREAD * deviation) ** 2
-    )
+    least = (_SHARE_OF_TARGET_SPREAD * deviation) ** 2
+    allowed = np.maximum(_SHARE_OF_DEVIATION**2 * variance, least)
 
     def error(narrow: State) -> float:
         rough_mean, rough_variance = jax.device_get(predict(narrow, X, noise=True))
@@ -97,16 +81,12 @@ def _best_float32(state: State, X: np.ndarray, offset: float, deviation: float) 
         gaps += (np.sqrt(rough_variance) - np.sqrt(variance)) ** 2
         return float(np.nan_to_num(np.mean(gaps / allowed), nan=np.inf))
 
-    damped = (
-        [_damped(state, nugget) for nugget in _NUGGETS] if isinstance(state.model, SOGP) else []
-    )
-    best = min(map(_narrowed, [state, *damped]), key=error)
+    nuggets = _NUGGETS if isinstance(state.model, SOGP) else ()
+    best = min(map(_narrowed, [state, *(_damped(state, n) for n in nuggets)]), key=error)
     return best if error(best) <= 1 else None
 
 
 def _narrowed(state: State) -> State:
     narrower = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
     with np.errstate(over="ignore"):
-        return jax.tree.map(
-            lambda a: np.asarray(a, narrower.get(a.dtype, a.dtype)), jax.device_get(state)
-        )
+        return jax.tree.map(lambda a: np.asarray(a).astype(narrower.get(a.dtype, a.dtype)), state)

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from .._base.blas import one_blas_thread
+from .._base.control import compiled
 from .._base.rows import Rows
-from .._base.tracing import compiled
 from .._tuning.reservoir import Reservoir
 from .._verbs.stream import stream
 from . import retuning
@@ -65,12 +65,7 @@ class Learner(NamedTuple):
 
 
 def commit(
-    learner: Learner,
-    settings: Settings,
-    table: np.ndarray,
-    *,
-    retune: bool,
-    on_block: Callable[[Learner, int], object],
+    learner: Learner, settings: Settings, table: np.ndarray, retune: bool, on_block: Callable
 ) -> Learner:
     """Learn the whole blocks among the rows of `table`, each of which has its target last."""
     while (size := learner.next_block) <= len(table):
@@ -80,7 +75,7 @@ def commit(
         elif not learner.tuned_at and learner.seen <= _RESCALED_ROWS:
             learner = learner._replace(fit=retuning.rescale(settings, learner.reservoir.kept()))
         on_block(learner, size)
-    return _in_numpy(learner)
+    return jax.device_get(learner)
 
 
 def tune_now(learner: Learner, settings: Settings, table: np.ndarray) -> Learner:
@@ -89,11 +84,7 @@ def tune_now(learner: Learner, settings: Settings, table: np.ndarray) -> Learner
         learner = _learn_block(learner, settings, table)
     if learner.fit is not None:
         learner = _tuned(learner, learner.fit, settings, thorough=True)
-    return _in_numpy(learner)
-
-
-def _in_numpy(learner: Learner) -> Learner:
-    return jax.tree.map(lambda a: np.asarray(a) if isinstance(a, jax.Array) else a, learner)
+    return jax.device_get(learner)
 
 
 def _learn_block(learner: Learner, settings: Settings, table: np.ndarray) -> Learner:
@@ -105,10 +96,8 @@ def _learn_block(learner: Learner, settings: Settings, table: np.ndarray) -> Lea
         state, info = stream(fit.state, centred)
         residual, variance = centred.targets - np.asarray(info.mean), np.asarray(info.variance)
         lost, age = _is_lost(learner, settings, X, residual), learner.seen - learner.tuned_at
-        fit, monitor = (
-            Fit(state, fit.offset),
-            monitor.observed(residual, variance, age=age, lost=lost),
-        )
+        monitor = monitor.observed(residual, variance, age=age, lost=lost)
+        fit = Fit(state, fit.offset)
     lowest, highest = np.minimum(learner.lowest, X.min(0)), np.maximum(learner.highest, X.max(0))
     return Learner(fit, reservoir, monitor, learner.tuned_at, learner.input_scale, lowest, highest)
 
@@ -129,9 +118,8 @@ def _is_due(learner: Learner, settings: Settings) -> bool:
     gap = learner.seen - learner.tuned_at
     if gap >= learner.tuned_at / (3 if learner.seen <= _YOUNG_ROWS else 1):
         return True
-    changed = learner.monitor.drifted or bool(
-        (learner.has_varied & (learner.input_scale == 0)).any()
-    )
+    woken = (learner.has_varied & (learner.input_scale == 0)).any()
+    changed = learner.monitor.drifted or bool(woken)
     if settings.half_life is not None:
         usual = max(_LEAST_FADING_GAP, 5 * settings.half_life)
         return gap >= usual or (gap >= usual / 4 and changed)

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from .._methods.points import Dictionary
-from .._methods.state import State
+from .._methods.state import Dictionary, State
 from .._verbs.prediction import predict, sample
 from .._verbs.stream import update
 from .learner import Fit, Learner, commit, tune_now
@@ -26,20 +25,14 @@ def on_host() -> Iterator[None]:
         yield
 
 
-@dataclasses.dataclass
-class _Cache:
-    """The committed state, advanced by the first so many pending rows."""
-
-    entry: tuple[int, Cursor] | None = None
-
-
 @dataclasses.dataclass(frozen=True, slots=True)
 class Output:
     """Immutable apart from its cache, so a call that fails leaves the old one as it was."""
 
     learner: Learner
     pending: np.ndarray  # rows, each with its target last
-    cache: _Cache = dataclasses.field(default_factory=_Cache)
+    # The committed state, advanced by the first so many pending rows.
+    cache: dict[str, tuple[int, Cursor]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def empty(cls, num_features: int) -> "Output":
@@ -52,9 +45,7 @@ class Output:
     @property
     def fit(self) -> Fit:
         if self.learner.fit is None:
-            raise AttributeError(
-                "An output has had no finite target yet, so it has learnt nothing."
-            )
+            raise AttributeError("An output has learnt nothing: it has had no finite target yet.")
         return self.learner.fit
 
     def queued(self, rows: np.ndarray) -> "Output | None":
@@ -70,7 +61,7 @@ class Output:
             return waiting
         rows = np.concatenate([self.pending, rows])
         with on_host():
-            learner = commit(self.learner, settings, rows, retune=retune, on_block=on_block)
+            learner = commit(self.learner, settings, rows, retune, on_block)
         return Output(learner, rows[learner.seen - self.learner.seen :].copy())
 
     @on_host()
@@ -105,7 +96,7 @@ class Output:
         offset = self.learner.fit.offset
         rows = [(row[:-1], row.item(-1) - offset) for row in self.pending[applied:]]
         cursor, mean, variance = cursor.learn_and_predict(rows, x, noise)
-        self.cache.entry = len(self.pending), cursor
+        self.cache["entry"] = len(self.pending), cursor
         return mean + offset, variance * self.learner.monitor.calibration
 
     @on_host()
@@ -127,11 +118,11 @@ class Output:
 
     def _cursor(self, most_behind: int) -> tuple[int, Cursor]:
         """The cache's entry, moved up to the last pending row if it lacks too many."""
-        entry = self.cache.entry
+        entry = self.cache.get("entry")
         if entry is None or entry[0] > len(self.pending):  # another thread has gone ahead
             entry = 0, cursor_at(self.fit.state)
         if len(rows := self.pending[entry[0] :]) > most_behind:
             state, _ = update(entry[1].state(), rows[:, :-1], rows[:, -1] - self.fit.offset)
             entry = len(self.pending), cursor_at(state)
-        self.cache.entry = entry
+        self.cache["entry"] = entry
         return entry

@@ -5,14 +5,13 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
+from .._base.control import is_traced
 from .._base.parameters import whole_number
-from .._base.tracing import is_traced
 from .._base.validation import Data
 from .._verbs.checks import cast_model
 from ..kernels import RBF, Kernel
@@ -187,9 +186,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         rng = np.random.default_rng(_seed(random_state))
         return _stacked([output.draw(X, count, noise, rng) for output in learnt.outputs], axis=1)
 
-    def predict_function(
-        self, *, noise: bool = True
-    ) -> Callable[[Data], tuple[jax.Array, jax.Array]]:
+    def predict_function(self, *, noise: bool = True) -> function.Predictor:
         """A pure JAX function from X to (mean, variance), in the units of your data.
 
         It is a snapshot of the model, for use under `jit`, `grad` and `jax.export`. It takes rows
@@ -213,10 +210,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     @property
     def noise_variance_(self) -> Any:
-        return (
-            self._each(lambda output: float(output.fit.state.model.noise_variance))
-            * self.calibration_
-        )
+        return self._each(lambda o: float(o.fit.state.model.noise_variance)) * self.calibration_
 
     @property
     def calibration_(self) -> Any:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from .._base.control import compiled
 from .._base.rows import Rows
-from .._base.tracing import compiled
 from .._methods.contract import Method
 from .._methods.sogp import SOGP
 from .._methods.state import State, points_of

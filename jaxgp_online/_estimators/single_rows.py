@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._base.control import compiled
 from .._base.rows import Rows
-from .._base.tracing import compiled
 from .._methods.sogp.host import HostForecast, HostState
 from .._methods.state import State
 from .._verbs.prediction import predict

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from .._base.control import when
+from .._base.control import precise, when
 from .._base.parameters import (
     Leaf,
     Parameterised,
@@ -23,10 +23,8 @@ from .._base.parameters import (
     whole_number,
 )
 from .._base.rows import Rows, counter_dtype
-from .._base.tracing import precise
 from ..kernels import Kernel
-from .points import Points
-from .state import Info, State, Status, advanced, points_of
+from .state import Info, Points, State, Status, advanced, points_of
 
 MAX_CAPACITY = 10_000
 Posterior = Any  # each method's own tree of arrays, with an attribute `points`

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from .._base.control import precise
 from .._base.linalg import cholesky, complete, identity_like, invert_lower
 from .._base.rows import Rows
-from .._base.tracing import precise
 from .contract import Method
-from .points import Points
 from .sogp.posterior import prior_on
+from .state import Points
 
 
 @jax.custom_jvp

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._base.control import all_finite, leading, select, when
+from .._base.control import all_finite, leading, precise, select, when
 from .._base.linalg import Edited, elimination, squared_norms
 from .._base.parameters import Leaf, Values, one_of, positive, whole_number
 from .._base.rows import Rows
-from .._base.tracing import precise
 from ..kernels import Kernel
 from .contract import Forecast, Method, block_info, code
 from .state import Info, Status

@@ -14,8 +14,7 @@ from jax.typing import DTypeLike
 from .._base.linalg import applied_to_rows, by_precision, inverse_root, squared_norms
 from .._base.rows import Rows
 from .contract import Forecast, Method, pooled_points
-from .points import Points
-from .state import State
+from .state import Points, State
 
 
 class ExactPosterior(NamedTuple):

@@ -91,7 +91,7 @@ def _from_json(content: Node, archive: zipfile.ZipFile) -> Node:
         return array.astype(array.dtype.newbyteorder("="), copy=False)
 
     scalars = {"float": lambda n: float(n["text"]), "bytes": lambda n: bytes.fromhex(n["hex"])}
-    return rewrite(content, {"array": array, **scalars}, sequence=tuple)
+    return rewrite(content, {"array": array, **scalars})
 
 
 def _is_ours(file: BinaryIO) -> bool:

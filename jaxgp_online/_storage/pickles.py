@@ -51,19 +51,12 @@ _TUPLES = {
 }
 # Where the private names that still exist have gone. Public ones are found in the package.
 _MOVED = {
-    "_state.Dictionary": "_methods.points.Dictionary",
+    "_state.Dictionary": "_methods.state.Dictionary",
     "_training.History": "_tuning.fit.History",
     "_prediction._call_draw": "_verbs.prediction.call_draw",
     "_regressor.river_adapter.RiverRegressor": "_estimators.river_adapter.RiverRegressor",
 }
-_OTHER_MODULES = [
-    "_bulk",
-    "_stream",
-    "_transfer",
-    "_storage.verbs",
-    "_regressor",
-    "_regressor.estimator",
-]
+_OTHER_MODULES = "_bulk _stream _transfer _storage.verbs _regressor _regressor.estimator"
 
 _STAND_INS: dict[str, Any] = {
     path: collections.namedtuple(path.rpartition(".")[2].lstrip("_"), fields)
@@ -121,7 +114,7 @@ def _released_module(module: str, own: Mapping[str, Any]) -> types.ModuleType:
 def _install() -> None:
     own = _STAND_INS | {"_state.State": _State1, "_regressor.output.Tip": tuple}
     vars(subset)["SubsetPosterior"] = own["_methods.subset.SubsetPosterior"]
-    for module in {path.rpartition(".")[0] for path in own | _MOVED} | set(_OTHER_MODULES):
+    for module in {path.rpartition(".")[0] for path in own | _MOVED} | set(_OTHER_MODULES.split()):
         sys.modules.setdefault(f"{_PACKAGE}.{module}", _released_module(module, own))
 
 

@@ -13,10 +13,9 @@ from .._base.parameters import Parameterised
 from .._base.rows import Rows
 from .._methods.exact import ExactGP
 from .._methods.pog import POG
-from .._methods.points import Points
 from .._methods.sogp import SOGP
 from .._methods.sogp.posterior import WeightPosterior
-from .._methods.state import State
+from .._methods.state import Points, State
 from .._methods.subset import ExactPosterior
 from .._tuning.adaptive import Adaptive
 from .._tuning.proposal import Tuner
@@ -47,8 +46,8 @@ class Record(NamedTuple):
 
 def describe(value: Any, records: Mapping[str, Record]) -> Node:
     """`value` as a document. Objects of classes that have no record are its leaves."""
-    if type(value) in (tuple, list):
-        return type(value)(describe(item, records) for item in value)
+    if type(value) is tuple:
+        return tuple(describe(item, records) for item in value)
     if type(value) is dict:
         return {"type": "dict", "items": {k: describe(v, records) for k, v in value.items()}}
     for kind, (cls, attributes) in records.items():
@@ -60,29 +59,24 @@ def describe(value: Any, records: Mapping[str, Record]) -> Node:
 
 def build(document: Node, records: Mapping[str, Record]) -> Any:
     """The inverse of `describe`. It makes only the classes in `records`."""
-    rules = {kind: record.build for kind, record in records.items()}
-    return rewrite(document, rules | {"dict": lambda node: node["items"]}, strict=True)
+    rules: dict[str, Callable] = {kind: record.build for kind, record in records.items()}
+    rules["dict"] = lambda node: node["items"]
+    return rewrite(document, {}, lambda node: rules[node["type"]](node))
 
 
-def rewrite(
-    node: Node, rules: Rules, *, strict: bool = False, sequence: type | None = None
-) -> Node:
-    """Replace each node whose type has a rule, from the leaves up."""
-
-    def visit(node: Node) -> Node:
-        if type(node) in (tuple, list):
-            return (sequence or type(node))(map(visit, node))
-        if type(node) is not dict:
-            return node
-        kind, parts = node["type"], {}
-        for name, part in node.items():
-            if name in ("items", "values"):  # their keys are the user's, and may be "type"
-                parts[name] = {key: visit(item) for key, item in part.items()}
-            else:
-                parts[name] = part if name == "options" else visit(part)
-        return rules[kind](parts) if strict or kind in rules else parts
-
-    return visit(node)
+def rewrite(node: Node, rules: Rules, otherwise: Callable[[Node], Any] = dict) -> Any:
+    """Replace each node by the rule for its type, from the leaves up."""
+    if type(node) in (tuple, list):
+        return tuple(rewrite(item, rules, otherwise) for item in node)
+    if type(node) is not dict:
+        return node
+    parts = {}
+    for name, part in node.items():
+        if name in ("items", "values"):  # their keys are the user's, and may be "type"
+            parts[name] = {key: rewrite(item, rules, otherwise) for key, item in part.items()}
+        else:
+            parts[name] = part if name == "options" else rewrite(part, rules, otherwise)
+    return rules.get(node["type"], otherwise)(parts)
 
 
 _RADIAL = "active_dims log_variance log_lengthscale"

@@ -18,11 +18,7 @@ from .records import KERNELS, STATES, Node, build, describe, rewrite
 
 _OPERATORS = {Sum: "+", Product: "*"}
 # The fields that may hold the user's code, and the argument of `load` that gives it again.
-_CODE_FIELDS = {
-    "epsilon_schedule": "epsilon",
-    "learning_rate": "learning_rate",
-    "optimizer": "optimizer",
-}
+_CODE_FIELDS = {"epsilon_schedule": "epsilon"} | {n: n for n in ("learning_rate", "optimizer")}
 _NOUNS = {
     "kernel": "a kernel",
     "optimizer": "an optimiser",
@@ -49,17 +45,12 @@ def leave_out(document: Node) -> tuple[Node, list[str], list[str]]:
             if not own_parts(part):
                 return describe(part, KERNELS)
             needs.add("kernel")
-            values = named_leaves(part, with_gaps=True)
-            return {
-                "type": "UserKernel",
-                "part": next(places),
-                "options": options(part),
-                "values": values,
-            }
+            node = {"type": "UserKernel", "part": next(places), "options": options(part)}
+            return node | {"values": named_leaves(part, with_gaps=True)}
 
         return part_node(kernel)
 
-    def field_node(name: str, node: Node) -> Node:
+    def visit(node: Node, name: str = "") -> Node:
         if name in ("kernel", "centre") and node is not None:
             return kernel_node(build(node, KERNELS))
         if name in _CODE_FIELDS and not isinstance(node, float | None):
@@ -67,11 +58,8 @@ def leave_out(document: Node) -> tuple[Node, list[str], list[str]]:
             return {"type": "code", "argument": _CODE_FIELDS[name]}
         if name == "optimizer_state":
             return {"type": "dict", "items": named_leaves(build(node, STATES))}
-        return visit(node)
-
-    def visit(node: Node) -> Node:
         if type(node) is dict:
-            return {name: field_node(name, part) for name, part in node.items()}
+            return {name: visit(part, name) for name, part in node.items()}
         return tuple(map(visit, node)) if type(node) is tuple else node
 
     return visit(document), sorted(needs), list(dict.fromkeys(outlines))
@@ -80,14 +68,9 @@ def leave_out(document: Node) -> tuple[Node, list[str], list[str]]:
 def put_back(document: Node, given: Mapping[str, Any]) -> Node:
     """`document` with the code that `leave_out` took from it."""
 
-    def kernel(node: Node) -> Kernel:
-        parts = own_parts(given["kernel"])
-        if node["part"] >= len(parts):
-            raise ValueError(
-                f"The kernel does not fit this file: it lacks your own class "
-                f"{node['options']['class']}. Build it as it was built before saving."
-            )
-        return restored_kernel(parts[node["part"]], node["options"], node["values"])
+    def kernel(node: Node) -> Kernel:  # `check_needs` has seen that the outlines agree
+        part = own_parts(given["kernel"])[node["part"]]
+        return restored_kernel(part, node["options"], node["values"])
 
     return rewrite(document, {"code": lambda node: given[node["argument"]], "UserKernel": kernel})
 
@@ -142,7 +125,7 @@ def own_parts(kernel: Kernel) -> list[Kernel]:
 
 def named_leaves(tree: Any, *, with_gaps: bool = False) -> dict[str, Any]:
     """The leaves by their paths, in JAX's order. `with_gaps` counts `None` as a leaf."""
-    leaves = jax.tree.leaves_with_path(tree, is_leaf=_is_gap if with_gaps else None)
+    leaves = jax.tree.leaves_with_path(tree, is_leaf=lambda node: with_gaps and node is None)
     return {jax.tree_util.keystr(path).removeprefix("."): leaf for path, leaf in leaves}
 
 
@@ -177,7 +160,7 @@ def restored_kernel(given: Kernel, saved_options: Mapping, values: Mapping[str, 
             f"{misfit}: it has the fields {names}, but was saved with {list(values)}. Use the "
             "class as it was then."
         )
-    structure = jax.tree.structure(given, is_leaf=_is_gap)
+    structure = jax.tree.structure(given, is_leaf=lambda node: node is None)
     return jax.tree.unflatten(structure, [values[name] for name in names])
 
 
@@ -197,7 +180,3 @@ def with_optimizer_state(state: State) -> State:
     leaves = [values[name].astype(leaf.dtype) for name, leaf in wanted.items()]
     restored = jax.tree.unflatten(jax.tree.structure(blank), leaves)
     return with_model(state, model, state._tuner._replace(optimizer_state=restored))
-
-
-def _is_gap(node: Any) -> bool:
-    return node is None

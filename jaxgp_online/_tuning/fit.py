@@ -13,8 +13,8 @@ from jax.tree_util import Partial
 from tqdm import tqdm
 
 from .. import objectives
+from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import Values, positive, whole_number
-from .._base.tracing import compiled, is_eager, is_traced
 from .._base.validation import Data, warn
 from .._methods.contract import Method, Model
 from .._verbs.checks import check_model

@@ -10,8 +10,7 @@ import optax
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from .._base.control import Carry, all_finite, select
-from .._base.tracing import compiled, is_eager
+from .._base.control import Carry, all_finite, compiled, is_eager, select
 
 Optimizer = optax.GradientTransformation
 Parameters = Any  # a tree of floats

@@ -16,8 +16,7 @@ from .._methods.contract import Method
 from ..kernels import Kernel
 from .loop import Optimizer, Search, minimise
 from .reservoir import Reservoir
-from .space import Space, default_noise_floor
-from .starts import best_start
+from .space import Space, best_start, default_noise_floor
 
 FIRST_TUNING = 64  # fewer rows cannot tell signal from noise
 # These keep a pass within about five times a plain `update` at capacity 200.

@@ -12,18 +12,16 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
+from .._base.control import compiled
 from .._base.rows import Rows
-from .._base.tracing import compiled
 from .._methods import evidence
 from .._methods.contract import Method
-from .._methods.points import Points
 from .._methods.sogp.variational import variational_bound
-from .._methods.state import State, points_of
+from .._methods.state import Points, State, points_of
 from ..kernels._base import finest_scale
 from .loop import Search, minimise
 from .quasi_newton import QUASI_NEWTON, has_converged
-from .space import Names, Space, map_named, names_of, noise_floor_share, shifted, split
-from .starts import best_start
+from .space import Names, Space, best_start, map_named, names_of, noise_floor_share, shifted, split
 
 _PADDED_LENGTHS = (64, 256, 512, 1024)  # few, since each is compiled
 _SCREENING_ROWS = 256  # enough to rank starts, at an eighth of the cost of 512

@@ -1,4 +1,4 @@
-"""The parameter space: which leaves are trained, their names, their bound and their prior."""
+"""The parameter space: which leaves are trained, their names, bound, prior and starts."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -6,13 +6,15 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.tree_util import KeyPath
 from jax.typing import DTypeLike
 
 from .._base.control import Carry
 from .._base.linalg import by_precision
 from .._base.rows import Rows
+from .._methods import evidence
 from .._methods.contract import Method
 from ..kernels import Kernel
 
@@ -21,6 +23,8 @@ Names = str | Iterable[str]
 _SETTINGS = {"epsilon", "novelty_tol", "half_life"}
 # Of the prior on each log. It only decides what the rows leave open; but a period is easily lost.
 _DEVIATIONS, _DEFAULT_DEVIATION = {"period": 0.1}, 2.0
+_STRETCHES = (1 / 100, 1 / 30, 1 / 10, 1 / 3, 1, 3, 10, 30)  # a gradient bridges a factor of 3
+_NOISE_SHARES = (0.02, 0.2)  # of the targets' mean square
 
 
 class Space(NamedTuple):
@@ -53,6 +57,31 @@ class Space(NamedTuple):
         if self.noise_centre is not None:
             leaves.append((method.log_noise_variance - self.noise_centre) / _DEFAULT_DEVIATION)
         return sum((jnp.sum(leaf**2) for leaf in leaves), 0 * self.noise_floor) / 2
+
+
+def best_start(space: Space, current: Method, rows: Rows) -> tuple[Method, Array]:
+    """The likeliest of `current` and stretches of the prior's centre, and whether it is new.
+
+    From lengthscales that are far off, gradients lead to "all is noise".
+    """
+    current = space.trained(current)
+    log_scale = jnp.log(jnp.mean(rows.targets**2, where=rows.valid))
+
+    def variant(log_stretch: Array, log_noise_share: Array) -> Method:
+        centre = eqx.tree_at(lambda method: method.kernel, current, space.centre)
+        stretched = shifted(centre, "lengthscale", log_stretch)
+        prior = eqx.combine(stretched, space.held).prior_variance(rows.inputs)
+        matched = shifted(stretched, "variance", log_scale - jnp.log(prior.mean(where=rows.valid)))
+        noise = log_scale + log_noise_share
+        return map_named(lambda name, leaf: noise if name == "noise_variance" else leaf, matched)
+
+    grid = np.log(np.meshgrid(_STRETCHES, _NOISE_SHARES)).reshape(2, -1).astype(log_scale.dtype)
+    options = jax.tree.map(
+        lambda now, others: jnp.concatenate([now[None], others]), current, jax.vmap(variant)(*grid)
+    )
+    scores = lax.map(lambda option: evidence.exact(eqx.combine(option, space.held), rows), options)
+    best = jnp.argmax(jnp.where(jnp.isfinite(scores), scores, -jnp.inf))
+    return eqx.combine(jax.tree.map(lambda leaf: leaf[best], options), space.held), best > 0
 
 
 def split(method: Method, fixed: Names = (), *, must_exist: bool = True) -> tuple[Method, Method]:

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from .._base import validation
+from .._base.control import compiled, is_eager, is_traced
 from .._base.rows import Rows, pad
-from .._base.tracing import compiled, is_eager, is_traced
 from .._base.validation import Data
 from .._methods.sogp import SOGP, bulk
 from .._methods.state import State, points_of
@@ -23,6 +23,7 @@ _COUNT_BASE = 4096
 Sums = tuple[Array, Array]
 
 _moments = compiled(bulk.moments)
+_add = compiled(lambda first, second: jax.tree.map(jnp.add, first, second))
 _apply = compiled(bulk.absorb_moments)
 
 
@@ -66,11 +67,6 @@ def _check_absorbing(state: State) -> None:
 
 def _block_rows() -> int:
     return _CPU_BLOCK_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK_ROWS
-
-
-@compiled
-def _add(first: Sums, second: Sums) -> Sums:
-    return jax.tree.map(jnp.add, first, second)
 
 
 @compiled

@@ -9,15 +9,16 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from .._base import validation
+from .._base.control import is_traced
 from .._base.parameters import cast_floats
 from .._base.rows import Rows
-from .._base.tracing import is_traced
 from .._base.validation import Data
 from .._methods.contract import Model
 from .._methods.state import State
 from ..kernels._base import Kernel, finest_scale
 
 SomeModel = TypeVar("SomeModel", bound=Model)
+_evaluate = jax.jit(lambda kernel, point: jnp.asarray(kernel(point, point)))
 
 
 def check_model(model: object) -> None:
@@ -59,10 +60,6 @@ def cast_model(model: SomeModel, num_features: int, dtype: DTypeLike) -> SomeMod
             "constants as Python floats."
         )
     return model
-
-
-def _evaluate(kernel: Kernel, point: Array) -> Array:
-    return jnp.asarray(kernel(point, point))
 
 
 def inputs_for(state: State, X: Data) -> Array:

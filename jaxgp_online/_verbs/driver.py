@@ -5,9 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from .._base.control import checkpointed_scan
+from .._base.control import checkpointed_scan, precise
 from .._base.rows import Rows
-from .._base.tracing import precise
 from .._methods.state import Info, State, points_of
 
 _LULL_ROWS = 6  # about what a block costs, in single steps

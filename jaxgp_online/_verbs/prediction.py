@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._base.control import Output
+from .._base.control import Output, compiled, is_eager
 from .._base.rows import pad
-from .._base.tracing import compiled, is_eager
 from .._base.validation import Data
 from .._methods import draws
 from .._methods.state import State

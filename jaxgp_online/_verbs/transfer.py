@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from .._base.control import compiled, is_traced
 from .._base.parameters import same_form, same_values
-from .._base.tracing import compiled, is_traced
 from .._methods.contract import Model
 from .._methods.state import State, is_sound, with_learnt
 from .checks import cast_model, check_model, check_state

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._base.control import precise
 from .._base.parameters import Leaf, Parameterised, Values, natural, whole_number
-from .._base.tracing import precise
 
 Dims = int | Sequence[int] | None
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._base.tracing import precise
+from .._base.control import precise
 
 _MOST_UNROLLED = 32  # inputs; more take too long to compile
 

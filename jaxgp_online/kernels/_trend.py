@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._base.control import is_traced
 from .._base.parameters import Leaf, Values, as_numbers, log_of
-from .._base.tracing import is_traced
 from ._base import Dims, Kernel, Product, ScaledKernel, Sum
 
 

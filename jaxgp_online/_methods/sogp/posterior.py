@@ -25,7 +25,7 @@ from ..._base.linalg import (
     upper_factor,
 )
 from ..contract import Method
-from ..points import Points
+from ..state import Points
 
 
 class WeightPosterior(NamedTuple):

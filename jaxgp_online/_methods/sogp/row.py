@@ -13,8 +13,7 @@ from ..._base.linalg import Edited, applied_to_rows, by_precision, nugget, squar
 from ..._base.parameters import Leaf
 from ..._base.rows import Rows, pad
 from ..contract import Forecast, Method, code
-from ..points import Points
-from ..state import Status
+from ..state import Points, Status
 from .posterior import Deletion, WeightPosterior, fade, prior_on, scores
 
 CAUTION = 3.0  # anything from 3 to 10 does about as well

@@ -16,7 +16,7 @@ from ..._base.control import Carry
 from ..._base.linalg import cholesky, identity_like, nugget, restrict
 from ..._base.rows import Rows
 from ..contract import Method
-from ..points import Points
+from ..state import Points
 from .posterior import prior_on
 
 BLOCK_ROWS = 128  # XLA wakes threads for longer products, which gains nothing at this size
