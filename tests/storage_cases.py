@@ -1,19 +1,28 @@
-"""One small object of each kind that a file can hold.
+"""What the tests of saved objects share with write_released.py.
 
-Run this file to write tests/data/. The files of a released format version must never change.
+The released pickles name `SiteRegressor` here and `regressor_cases.Cauchy`, so neither can move.
 """
 
+import gzip
+import pickle
 from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
-from regressor_cases import NAMES, regressor, rows
+from regressor_cases import NAMES, Cauchy
 
 import jaxgp_online as gp
 
 DATA = Path(__file__).parent / "data"
-KINDS = ("sogp", "pog", "exact", "adaptive", "regressor")
+V1 = DATA / "v1"
+KINDS = ("sogp", "pog", "exact", "adaptive", "regressor")  # of the files data/v1_*.gp
+TARGETS = ["level", "flow"]
+OWN_CODE = {
+    "own_kernel": {"kernel": Cauchy(0.0, 0.0)},
+    "own_optimiser": {"optimizer": optax.adam(0.05)},
+}
 
 _k = gp.kernels
 EVERY_KERNEL = (
@@ -25,40 +34,64 @@ EVERY_KERNEL = (
 )
 
 
-def _state(model, dtype, count):
-    rng = np.random.default_rng(0)
-    X = rng.uniform(-3, 3, (count + 5, 2))
-    y = np.sin(X[:, 0]) * np.cos(X[:, 1]) + 0.1 * rng.normal(size=count + 5)
-    return gp.update(gp.init(model, 2, dtype), X[5:], y[5:])[0], X[:5]
+class SiteRegressor(gp.OnlineGPRegressor):
+    def label(self):
+        return f"{self.site}: {self.n_samples_seen_} rows"
 
 
-def _regressor():
-    X, y = rows(45)
-    frame = pd.DataFrame(X, columns=NAMES)
-    model = regressor(random_state=np.random.RandomState(0))
-    return model.fit(frame[5:], np.column_stack([y, 100 * y**2])[5:]), X[:5]
+def released(name):
+    """The object in a file or a pickle, by its path from `DATA`."""
+    path = DATA / name
+    if path.suffix == ".gp":
+        return gp.load(path, **OWN_CODE.get(path.stem, {}))
+    return pickle.loads(gzip.decompress(path.read_bytes()))
 
 
 def predictions(loaded, X):
     if isinstance(loaded, gp.State):
         return np.array(gp.predict(loaded, X, noise=True))
-    return np.array(loaded.predict(pd.DataFrame(X, columns=NAMES), return_std=True))
+    return np.array(loaded.predict(as_learnt(loaded, X), return_std=True))
 
 
-def write_files():
-    rbf = _k.RBF([1.0, 1.5])
-    cases = {
-        "sogp": _state(gp.SOGP(rbf, capacity=8, half_life=100, novelty_tol=1e-6), "float64", 40),
-        "pog": _state(gp.POG(rbf, capacity=8, epsilon=0.01, max_removals=2), "float32", 40),
-        "exact": _state(gp.ExactGP(EVERY_KERNEL, capacity=8), "float64", 6),
-        "adaptive": _state(gp.Adaptive(gp.SOGP(rbf, capacity=8)), "float64", 70),
-        "regressor": _regressor(),
-    }
-    for kind, (saved, X) in cases.items():
-        gp.save(DATA / f"v1_{kind}.gp", saved)
-        np.savez(DATA / f"v1_{kind}_expected.npz", X=X, predictions=predictions(saved, X))
+def as_learnt(regressor, X):
+    return pd.DataFrame(X, columns=NAMES) if hasattr(regressor, "feature_names_in_") else X
 
 
-if __name__ == "__main__":
-    jax.config.update("jax_enable_x64", True)
-    write_files()
+def two_targets(y):
+    return pd.DataFrame(np.column_stack([y, 100 * y**2]), columns=TARGETS)
+
+
+def lane(states, index):
+    return jax.tree.map(lambda leaf: leaf[index], states)
+
+
+def readings(loaded, X):
+    """All that a user can read from a state or a regressor, as named arrays."""
+    if isinstance(loaded, gp.State):
+        kernels, noise = [loaded.model.kernel], loaded.model.noise_variance
+        found = {"size": loaded.size, "seen": loaded.num_seen, "kept": loaded.dictionary.rows}
+    else:
+        kernels = loaded.kernel_ if isinstance(loaded.kernel_, list) else [loaded.kernel_]
+        noise = loaded.noise_variance_
+        found = {"size": loaded.model_order_, "seen": loaded.n_samples_seen_}
+        found["calibration"] = loaded.calibration_
+    found["kernel"] = [_gram(kernel, X[:3]) for kernel in kernels]
+    found |= {"noise": noise, "predictions": predictions(loaded, X)}
+    return {name: np.asarray(value) for name, value in found.items()}
+
+
+@jax.jit
+def _gram(kernel, X):
+    return kernel.gram(X, X)
+
+
+def continued(loaded, X, y):
+    """After more rows. A regressor does not retune, so its search is free to change."""
+    if isinstance(loaded, gp.State):
+        return gp.update(loaded, X, y)[0]
+    return taught(loaded.set_params(retune=False), X, y)
+
+
+def taught(regressor, X, y):
+    several = np.ndim(regressor.n_samples_seen_) > 0
+    return regressor.partial_fit(as_learnt(regressor, X), two_targets(y) if several else y)

@@ -1,6 +1,8 @@
+import errno
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
@@ -16,7 +18,7 @@ import regressor_cases as cases
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import MODELS, stream, updated
 from regressor_cases import Cauchy
-from storage_cases import DATA, EVERY_KERNEL, KINDS, predictions
+from storage_cases import DATA, EVERY_KERNEL, predictions, released
 
 import jaxgp_online as gp
 
@@ -377,18 +379,43 @@ def test_numpy_and_json_alone_can_read_a_file(path):
         assert_array_equal(file["state.posterior.points.targets"], state._posterior.points.targets)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_version_1_files_give_their_predictions_and_can_learn(kind):
-    loaded = gp.load(DATA / f"v1_{kind}.gp")
-    with np.load(DATA / f"v1_{kind}_expected.npz") as file:
-        inputs, expected = file["X"], file["predictions"]
-    tolerance = 1e-4 if expected.dtype == np.float32 else 1e-7
-    assert_allclose(predictions(loaded, inputs), expected, rtol=tolerance, atol=tolerance)
+def test_a_newer_file_does_not_advise_installing_by_name(path):
+    def from_the_future(members):
+        members[HEADER] = json.dumps(json.loads(members[HEADER]) | {"version": 999})
 
-    if kind == "regressor":
-        assert_allclose(loaded.predict_one(inputs[0]), expected[0, 0], rtol=tolerance)
-        loaded.partial_fit(pd.DataFrame(cases.X[:24], columns=cases.NAMES), np.ones((24, 2)))
-        assert_array_equal(loaded.n_samples_seen_, 64)
-    else:  # traced and not compiled, which is enough to check every shape and type
-        after, _ = jax.eval_shape(gp.step, loaded, (X[0], y[0]))
-        assert jax.tree.leaves(after) == jax.tree.leaves(jax.eval_shape(lambda s: s, loaded))
+    gp.save(path, scrambled(STATES["exact"]))
+    rewrite(path, from_the_future)
+    with pytest.raises(ValueError, match=r"version 999.*newer") as caught:
+        gp.load(path)
+    # The project is on no index, so the name could fetch a stranger's package.
+    assert not re.search(r"install\s+(-\S+\s+)*jaxgp.online", str(caught.value))
+
+
+def test_a_file_that_another_program_holds_stays_whole_and_the_error_says_so(path, monkeypatch):
+    state = scrambled(STATES["exact"])
+    gp.save(path, state)
+
+    def held(source, target, **options):  # as on Windows
+        raise PermissionError(errno.EACCES, "Access is denied", str(source), None, str(target))
+
+    monkeypatch.setattr(os, "replace", held)
+    with pytest.raises(PermissionError, match=r"(?i)\bclose\b") as caught:
+        gp.save(path, scrambled(STATES["pog"]))
+    assert "program" in str(caught.value).replace(path.parent.name, "")
+    assert list(path.parent.iterdir()) == [path]
+    assert_identical(gp.load(path), state)
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_without_64_bit_mode_float32_unpickles_and_float64_is_refused(name):
+    narrow = scrambled(STATES[name], "float32")
+    wide = pickle.dumps(scrambled(STATES[name], "float64"))
+    with jax.enable_x64(False):
+        assert_identical(pickle.loads(pickle.dumps(narrow)), narrow)
+        with pytest.raises(ValueError, match="jax_enable_x64"):
+            gp.predict(pickle.loads(wide), X)
+
+
+def test_without_64_bit_mode_a_released_float64_pickle_is_refused():
+    with jax.enable_x64(False), pytest.raises(ValueError, match="jax_enable_x64"):
+        gp.predict(released("v1/close_float64.pkl.gz"), X)
