@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from importlib import metadata
 
 import equinox as eqx
 import jax
@@ -259,3 +260,7 @@ def test_replace_takes_natural_units_and_keeps_the_rest():
     assert_allclose([changed.noise_variance, changed.log_noise_variance], [0.5, np.log(0.5)])
     assert_allclose(model.noise_variance, NOISE)
     assert all(eqx.tree_equal(each.replace(), each) for each in MODELS.values())
+
+
+def test_the_version_is_the_installed_one():
+    assert gp.__version__ == metadata.version("jaxgp-online")

@@ -126,3 +126,16 @@ def test_float64_needs_the_64_bit_mode():
         for call in (lambda: gp.init(SOGP, 2, np.float64), lambda: gp.predict(wide, X)):
             with pytest.raises(ValueError, match="jax_enable_x64"):
                 call()
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        *(k.RBF, k.Matern12, k.Matern32, k.Matern52, k.RationalQuadratic),
+        *(k.Periodic, k.Linear, k.Constant, k.Sum, k.Product),
+    ],
+)
+def test_a_misspelt_argument_names_the_kernel_that_was_called(kernel):
+    parts = (k.RBF(), k.RBF()) if kernel in (k.Sum, k.Product) else ()
+    with pytest.raises(TypeError, match=rf"\b{kernel.__name__}\b.*lenghtscale"):
+        kernel(*parts, lenghtscale=1)

@@ -107,3 +107,25 @@ def test_history_draws_the_objective(ax):
 def test_misuse_names_the_cause(run, call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(run)
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_posterior_draws_a_regressor_in_the_units_of_its_data(ax, noise):
+    x, y = 500 + 100 * X, 1e4 + 1e3 * Y
+    regressor = gp.OnlineGPRegressor(capacity=20, retune=False).fit(x[:, None], y)
+    with jax.enable_x64(False):  # a regressor asks for no setting
+        assert plot.posterior(regressor, x[:, None], y, noise=noise, ax=ax) is ax
+    grid, curve = drawn(ax, "mean").get_data()
+    mean, std = regressor.predict(grid[:, None], return_std=True, noise=noise)
+    outline = drawn(ax, "95% band" if noise else "95% band, without noise").get_paths()[0].vertices
+    top = np.array([outline[outline[:, 0] == point, 1].max() for point in grid])
+    assert grid[0] < x.min() < x.max() < grid[-1]
+    np.testing.assert_allclose(curve, mean)
+    np.testing.assert_allclose(top - mean, 1.959964 * std, rtol=1e-5)
+    np.testing.assert_allclose(drawn(ax, "data").get_offsets(), np.c_[x, y])
+
+    inputs, heights = np.asarray(drawn(ax, "dictionary").get_offsets()).T
+    targets = y[np.abs(inputs[:, None] - x).argmin(axis=1)]
+    on_mean = np.isclose(heights, regressor.predict(inputs[:, None]))
+    assert len(inputs) == regressor.model_order_
+    assert (np.isclose(heights, targets) | on_mean).all()

@@ -160,3 +160,42 @@ def test_text_and_traced_inputs_get_a_remedy():
         quick().fit(pd.DataFrame(X, columns=NAMES).assign(kind="red"), y)
     with pytest.raises(TypeError, match="predict_function"):
         jax.jit(fitted().predict)(X)
+
+
+def test_set_params_reaches_the_kernel_and_leaves_the_given_one_alone():
+    kernel = gp.kernels.RBF([1.0, 1.0], 0.5)
+    model = quick(kernel=kernel).set_params(kernel__lengthscale=[100.0, 0.01], random_state=3)
+    assert_allclose([*model.kernel.lengthscale, model.kernel.variance], [100, 0.01, 0.5])
+    assert_allclose(kernel.lengthscale, [1, 1])
+    expected = quick(kernel=gp.kernels.RBF([100.0, 0.01], 0.5), random_state=3)
+    assert_same_predictions(clone(model).fit(X, y), expected.fit(X, y))
+
+
+def test_set_params_reaches_the_parts_of_a_kernel_also_in_a_pipeline():
+    pipeline = make_pipeline(quick(kernel=gp.kernels.RBF(3.0) + gp.kernels.Linear(0.5)))
+    pipeline.set_params(onlinegpregressor__kernel__left__variance=2.0)
+    left, right = pipeline[0].kernel.left, pipeline[0].kernel.right
+    assert_allclose([left.variance, left.lengthscale, right.variance], [2, 3, 0.5])
+
+
+def test_set_params_takes_a_kernel_and_its_values_together():
+    model = quick().set_params(kernel__lengthscale=2.0, kernel=gp.kernels.Matern32())
+    assert type(model.kernel) is gp.kernels.Matern32
+    assert_allclose(model.kernel.lengthscale, 2)
+
+
+def test_set_params_names_what_the_kernel_lacks():
+    with pytest.raises((TypeError, ValueError), match="lenghtscale"):
+        quick(kernel=gp.kernels.RBF()).set_params(kernel__lenghtscale=2.0)
+
+
+def test_a_grid_search_varies_the_lengthscale():
+    def search(grid):
+        model = quick(kernel=gp.kernels.RBF([1.0, 1.0]))
+        return GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, y)
+
+    scales = [[1.0, 1e-4], [100.0, 0.01]]
+    whole = search({"kernel": [gp.kernels.RBF(scale) for scale in scales]})
+    assert whole.best_index_ == 1
+    nested = search({"kernel__lengthscale": scales})
+    assert_allclose(nested.cv_results_["mean_test_score"], whole.cv_results_["mean_test_score"])
