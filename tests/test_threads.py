@@ -4,21 +4,25 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from regressor_cases import X_TEST, X, assert_same_predictions, error, fitted, regressor, rows, y
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 
-def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-def test_fitting_in_several_threads_leaves_blas_as_it_was():
+def test_fitting_in_several_threads_leaves_blas_as_it_was(monkeypatch):
     alone = fitted()  # also loads every BLAS library that a fit needs
-    with threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(3) as pool:
-        if blas_threads() != {2}:
-            pytest.skip("needs a BLAS whose threads can be set")
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    if not libraries:
+        pytest.skip("needs a BLAS whose threads can be set")
+    # The counts are stand-ins, since real BLAS threads spin for minutes on a busy core.
+    threads = {library.filepath: 4 for library in libraries}
+    for kind in {type(library) for library in libraries}:
+        monkeypatch.setattr(kind, "get_num_threads", lambda self: threads[self.filepath])
+        monkeypatch.setattr(
+            kind, "set_num_threads", lambda self, count: threads.update({self.filepath: count})
+        )
+    with ThreadPoolExecutor(3) as pool:
         for _ in range(3):  # whether the fits overlap badly is a matter of chance
             models = list(pool.map(lambda _: regressor().fit(X, y), range(3)))
-            assert blas_threads() == {2}
+            assert set(threads.values()) == {4}
     for model in models:
         assert_same_predictions(model, alone)
 
