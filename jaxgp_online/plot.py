@@ -5,6 +5,7 @@ as `label` and `color`, style its line.
 """
 
 import functools
+from collections.abc import Callable
 from statistics import NormalDist
 from typing import Any
 
@@ -50,6 +51,7 @@ def posterior(
     Example:
         gp.plot.posterior(state, X, y).legend()
     """
+    moments: Callable
     if hasattr(state, "partial_fit"):
         from ._estimators.regressor import only_output
 

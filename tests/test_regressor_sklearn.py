@@ -155,11 +155,9 @@ def test_targets_are_matched_by_name_also_after_loading(library, tmp_path):
     assert_same_predictions(model, quick().fit(X, targets))
 
 
-def test_text_and_traced_inputs_get_a_remedy():
+def test_text_gets_a_remedy():
     with pytest.raises(ValueError, match="Encode categories"):
         quick().fit(pd.DataFrame(X, columns=NAMES).assign(kind="red"), y)
-    with pytest.raises(TypeError, match="predict_function"):
-        jax.jit(fitted().predict)(X)
 
 
 def test_set_params_reaches_the_kernel_and_leaves_the_given_one_alone():

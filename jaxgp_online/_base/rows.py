@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +10,20 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+# Outside a trace it is NumPy's, since JAX would compile something for each new length.
+Field = Any
+
 
 class Rows(NamedTuple):
-    """Rows of a stream. Only the `valid` ones count: the others are padding or unusable.
+    """Rows of a stream. Only the `valid` ones count: the others are padding or unusable."""
 
-    Outside a trace the arrays are NumPy's, since JAX would compile something for each new length.
-    """
-
-    inputs: Array
-    targets: Array
-    numbers: Array  # each row's place in its stream
-    valid: Array
+    inputs: Field
+    targets: Field
+    numbers: Field  # each row's place in its stream
+    valid: Field
 
     @classmethod
-    def of(cls, X: Array, y: Array, first: int = 0) -> "Rows":
+    def of(cls, X: Field, y: Field, first: int = 0) -> "Rows":
         """Rows that are valid where finite, and numbered from `first`."""
         xp = _namespace(X, y)
         valid = xp.isfinite(X).all(axis=1) & xp.isfinite(y)
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     def length(self) -> int:
         return self.valid.shape[0]
 
-    def take(self, index: ArrayLike | slice) -> "Rows":
+    def take(self, index: ArrayLike | slice | None) -> "Rows":
         return jax.tree.map(lambda field: field[index], self)
 
     def padded(self, length: int) -> "Rows":
@@ -58,7 +58,7 @@ class Rows(NamedTuple):
         return self._replace(inputs=inputs, targets=jnp.where(self.valid, self.targets, 0))
 
 
-def pad(array: Array, length: int) -> Array:
+def pad(array: Field, length: int) -> Field:
     """`array`, with zeros added up to `length` rows."""
     xp = _namespace(array)
     zeros = xp.zeros((length - array.shape[0], *array.shape[1:]), array.dtype)

@@ -1,11 +1,12 @@
 """How the command chooses hyperparameters, in bounded work. All data here is standardised."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import jaxgp_online as gp
 from jaxgp_online._base.rows import Rows
+from jaxgp_online._methods.contract import Method
 from jaxgp_online._tuning import search
 from jaxgp_online._tuning.reservoir import in_order, random_subset
 
@@ -54,14 +55,14 @@ def untuned(num_features: int, reach: float = 1.0) -> gp.ExactGP:
     return gp.ExactGP(kernel, 0.1, capacity=1)
 
 
-def starting_values(X: np.ndarray, y: np.ndarray) -> gp.ExactGP:
+def starting_values(X: np.ndarray, y: np.ndarray) -> Method:
     """The exact GP's optimum on a sample."""
     start = untuned(X.shape[1])
     space = search.space_around(start, 1.0, fixed="alpha")
     return search.tune_exactly(space, start, random_subset(Rows.of(X, y), _DENSE_ROWS, 0))
 
 
-def refine(model: Any, X: np.ndarray, y: np.ndarray, plan: Plan) -> Any:
+def refine(model: Method, X: np.ndarray, y: np.ndarray, plan: Plan) -> Method:
     """Steps on the method's own objective, from values that are already good."""
     objective, sample = getattr(gp.objectives, plan.objective), sample_in_order(X, y, plan.rows)
     return gp.fit(model, *sample, objective, steps=plan.steps, fixed="alpha")[0]

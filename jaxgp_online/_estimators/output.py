@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
+from .._base.rows import Rows
 from .._methods.state import Dictionary, State
 from .._verbs.prediction import predict, sample
-from .._verbs.stream import update
+from .._verbs.stream import stream
 from .learner import Fit, Learner, commit, tune_now
 from .settings import Settings
 from .single_rows import Cursor, cursor_at
@@ -122,7 +123,9 @@ class Output:
         if entry is None or entry[0] > len(self.pending):  # another thread has gone ahead
             entry = 0, cursor_at(self.fit.state)
         if len(rows := self.pending[entry[0] :]) > most_behind:
-            state, _ = update(entry[1].state(), rows[:, :-1], rows[:, -1] - self.fit.offset)
+            state, _ = stream(
+                entry[1].state(), Rows.of(rows[:, :-1], rows[:, -1] - self.fit.offset)
+            )
             entry = len(self.pending), cursor_at(state)
         self.cache["entry"] = entry
         return entry

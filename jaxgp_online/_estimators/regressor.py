@@ -241,7 +241,9 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return for_pickle({name: value for name, value in vars(self).items() if name != "_lock"})
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(vars(OnlineGPRegressor()) | from_pickle(attributes))  # with new options
+        self.__dict__.update(
+            vars(OnlineGPRegressor()) | from_pickle(attributes)
+        )  # with new options
 
     def _each(self, read: Callable[[Output], Any], collect: Callable = np.array) -> Any:
         check_is_fitted(self)
@@ -276,7 +278,7 @@ def _replaced(kernel: Kernel, path: list[str], value: object) -> Kernel:
     )
 
 
-def _stacked(parts: list | tuple, axis: int) -> np.ndarray:
+def _stacked(parts: list | tuple, axis: int) -> Data:
     return parts[0] if len(parts) == 1 else np.stack(parts, axis=axis)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array
 
 from .._base.control import compiled
-from .._base.rows import Rows
+from .._base.rows import Field, Rows
 from .._methods.sogp.host import HostForecast, HostState
 from .._methods.state import State
 from .._verbs.prediction import predict
-from .._verbs.stream import update
+from .._verbs.stream import stream
 
 Row = tuple[np.ndarray, float]
 
@@ -31,7 +31,9 @@ class _InNumPy(NamedTuple):
         for x, y in rows:
             if forecast is None or x.tobytes() != self.query:
                 forecast = host.forecast(x)
-            host = host.updated(forecast, y) or HostState.of(update(host.state(), x[None], [y])[0])
+            host = host.updated(forecast, y) or HostState.of(
+                stream(host.state(), Rows.of(x[None], np.array([y])))[0]
+            )
             forecast = None
         forecast = host.forecast(query)
         variance = forecast.unexplained + forecast.uncertain + noise * host.basis.noise
@@ -61,7 +63,7 @@ def cursor_at(state: State) -> Cursor:
     return _InNumPy(HostState.of(state)) if HostState.suits(state.model) else _InOneCall(state)
 
 
-def _step(state: State, packed: Array) -> tuple[State, Array]:
+def _step(state: State, packed: Field) -> tuple[State, Array]:
     """Each array that goes in or out costs microseconds, so they are packed."""
     query, x = packed[:-1].reshape(2, 1, -1)
     state, _ = state.model.step(state, Rows.of(x, packed[-1:]).take(0))

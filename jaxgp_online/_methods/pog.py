@@ -200,7 +200,7 @@ class POG(SubsetMethod):
         return _Gaps(weights**2 * residual_variance * variances, variances, relevance)
 
     def _allows(
-        self, distance: Array, spent: ArrayLike, removed: ArrayLike, size: Array, now: Array
+        self, distance: Array, spent: Array | float, removed: Array | int, size: Array, now: Array
     ) -> Array:
         """Whether `epsilon` pays for one more removal, after `removed` that cost `spent`."""
         epsilon = self._epsilon

@@ -46,7 +46,7 @@ class Record(NamedTuple):
 
 def describe(value: Any, records: Mapping[str, Record]) -> Node:
     """`value` as a document. Objects of classes that have no record are its leaves."""
-    if type(value) is tuple:
+    if type(value) in (tuple, list):
         return tuple(describe(item, records) for item in value)
     if type(value) is dict:
         return {"type": "dict", "items": {k: describe(v, records) for k, v in value.items()}}

@@ -22,12 +22,10 @@ def _state_from_1(state: Node) -> Node:
     if wrapper["type"] != "AdaptivePosterior":
         return state
     points, offered = wrapper["window"]["points"], wrapper["window"]["count"]
-    fields = (points[name] for name in ("targets", "rows", "mask"))
-    reservoir = _reservoir(points["columns"].mT.copy(), *fields, offered)
-    return state | {
-        "posterior": wrapper["inner"],
-        "tuner": wrapper["tuner"] | {"reservoir": reservoir},
-    }
+    inputs = points["columns"].mT.copy()
+    reservoir = _reservoir(inputs, points["targets"], points["rows"], points["mask"], offered)
+    tuner = wrapper["tuner"] | {"reservoir": reservoir}
+    return state | {"posterior": wrapper["inner"], "tuner": tuner}
 
 
 def _learner_from_1(learner: Node) -> Node:

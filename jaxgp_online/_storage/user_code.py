@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import equinox as eqx
 import jax
@@ -39,7 +39,7 @@ def leave_out(document: Node) -> tuple[Node, list[str], list[str]]:
         places = itertools.count()
 
         def part_node(part: Kernel) -> Node:
-            if type(part) in _OPERATORS:
+            if _is_pair(part):
                 sides = {"left": part_node(part.left), "right": part_node(part.right)}
                 return describe(part, KERNELS) | sides
             if not own_parts(part):
@@ -109,16 +109,20 @@ def check_needs(needs: list[str], kernels: list[str], given: Mapping[str, Any]) 
         )
 
 
+def _is_pair(kernel: Kernel) -> TypeGuard[Sum | Product]:
+    return type(kernel) in _OPERATORS
+
+
 def outline(kernel: Kernel) -> str:
     """A kernel's classes and how they combine, as in `(Cauchy + RBF)`."""
-    if type(kernel) in _OPERATORS:
+    if _is_pair(kernel):
         return f"({outline(kernel.left)} {_OPERATORS[type(kernel)]} {outline(kernel.right)})"
     return type(kernel).__name__
 
 
 def own_parts(kernel: Kernel) -> list[Kernel]:
     """The user's kernels within sums and products, from left to right."""
-    if type(kernel) in _OPERATORS:
+    if _is_pair(kernel):
         return own_parts(kernel.left) + own_parts(kernel.right)
     return [] if any(type(kernel) is record.cls for record in KERNELS.values()) else [kernel]
 

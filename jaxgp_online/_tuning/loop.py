@@ -1,7 +1,7 @@
 """The optax loop."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,11 @@ import numpy as np
 import optax
 from jax import Array, lax
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from .._base.control import Carry, all_finite, compiled, is_eager, select
 
-Optimizer = optax.GradientTransformation
+Optimizer: TypeAlias = optax.GradientTransformation
 Parameters = Any  # a tree of floats
 
 
@@ -25,7 +26,7 @@ class Search(NamedTuple):
 
     @classmethod
     def at(cls, parameters: Parameters, optimizer_state: optax.OptState) -> "Search":
-        one = np.ones((), jax.tree.leaves(parameters)[0].dtype)
+        one: Parameters = np.ones((), jax.tree.leaves(parameters)[0].dtype)
         search = cls(parameters, optimizer_state, one, parameters, one * np.inf)
         return like(search, search)  # a weak type would change at the first step
 
@@ -46,7 +47,7 @@ def minimise(
     be interrupted, and `watch` sees each step and may end the search by returning true.
     """
 
-    def step(search: Search, index: Array) -> tuple[Search, tuple]:
+    def step(search: Search, index: ArrayLike) -> tuple[Search, tuple]:
         return _step(optimizer, stochastic, loss, search, index)
 
     if not isinstance(steps, int):
@@ -91,7 +92,7 @@ def like(tree: Carry, template: Carry) -> Carry:
 
 
 def _move(
-    optimizer: Optimizer, stochastic: bool, loss: Partial, search: Search, index: Array | int
+    optimizer: Optimizer, stochastic: bool, loss: Partial, search: Search, index: ArrayLike
 ) -> tuple[Search, tuple]:
     # A line search passes on each extra argument that is not its own.
     def finite_loss(parameters: Parameters, obj_fn: object = None) -> Array:

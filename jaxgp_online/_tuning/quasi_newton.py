@@ -16,7 +16,7 @@ from .loop import Search
 
 _DIRECTIONS = optax.scale_by_lbfgs(memory_size=15)
 _DECREASE, _CURVATURE = 1e-4, 0.9  # the usual constants of Wolfe's conditions
-_NEGLIGIBLE_GAIN = 0.01  # in a log likelihood
+_NEGLIGIBLE_GAIN = 0.03  # in a log likelihood
 
 
 class Line(NamedTuple):

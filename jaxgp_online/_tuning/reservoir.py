@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from .._base.rows import Rows
+from .._base.rows import Field, Rows
 
 
 class Reservoir(NamedTuple):
     """Either the most recent rows, or a uniform sample of all of them (algorithm R)."""
 
     rows: Rows
-    offered: Array
+    offered: Field
 
     @classmethod
     def empty(cls, size: int, num_features: int, dtype: DTypeLike) -> "Reservoir":

@@ -3,7 +3,7 @@
 The rows are in NumPy and all valid, and their targets are centred.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,18 +17,20 @@ from .._base.rows import Rows
 from .._methods import evidence
 from .._methods.contract import Method
 from .._methods.sogp.variational import variational_bound
-from .._methods.state import Points, State, points_of
+from .._methods.state import State, points_of
 from ..kernels._base import finest_scale
 from .loop import Search, minimise
 from .quasi_newton import QUASI_NEWTON, has_converged
-from .space import Names, Space, best_start, map_named, names_of, noise_floor_share, shifted, split
+from .space import Names, Space, best_start, map_named, names_of, shifted, split
 
 _PADDED_LENGTHS = (64, 256, 512, 1024)  # few, since each is compiled
 _SCREENING_ROWS = 256  # enough to rank starts, at an eighth of the cost of 512
 _EVALUATIONS = 20  # of the exact likelihood, in one climb; most end sooner
+_NOISE_FLOOR = 1e-7  # of the targets' variance: a thousand nuggets
 _PERIOD_STRIDE = 0.005  # an error in a period builds up with every cycle
 # A position affects fewer rows than a hyperparameter does, so it is given a longer stride.
-_POSITION_STRIDE = 3.0
+_POSITION_STRIDE = 1.5
+_SPARSE_STRIDE = 0.1  # its start is good already, and its many rows make the optimum narrow
 
 
 class _Chart(NamedTuple):
@@ -36,7 +38,7 @@ class _Chart(NamedTuple):
 
     space: Space
     method: Method
-    basis: Points | None = None
+    basis: Any = None  # `Points`, if they move too
     reach: Array | None = None  # of a move of the basis, along each input
 
     def origin(self) -> tuple[Method, Array | None]:
@@ -44,7 +46,9 @@ class _Chart(NamedTuple):
 
     def at(self, vector: Array) -> "_Chart":
         free, columns = self.origin()
-        steps, moves = ravel_pytree((free, columns))[1](vector)
+        steps, moves = ravel_pytree((free, columns))[1](
+            vector if columns is None else _SPARSE_STRIDE * vector
+        )
         steps = map_named(lambda name, s: s * _PERIOD_STRIDE if name == "period" else s, steps)
         basis = self.basis and self.basis._replace(columns=columns + self.reach * moves)
         return self._replace(method=self.space.model(optax.tree.add(free, steps)), basis=basis)
@@ -52,7 +56,7 @@ class _Chart(NamedTuple):
 
 def space_around(centre: Method, target_variance: float, fixed: Names = ()) -> Space:
     trained, held = split(centre, fixed)
-    floor = np.float64(noise_floor_share(np.float64) * target_variance)
+    floor = np.float64(_NOISE_FLOOR * target_variance)
     return Space(held, floor, trained.kernel, centre.log_noise_variance)
 
 

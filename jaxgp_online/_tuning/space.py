@@ -1,7 +1,7 @@
 """The parameter space: which leaves are trained, their names, bound, prior and starts."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.tree_util import KeyPath
-from jax.typing import DTypeLike
 
 from .._base.control import Carry
 from .._base.linalg import by_precision
+from .._base.parameters import Leaf
 from .._base.rows import Rows
 from .._methods import evidence
 from .._methods.contract import Method
-from ..kernels import Kernel
 
 Names = str | Iterable[str]
 
@@ -31,8 +30,8 @@ class Space(NamedTuple):
     """Maps a method to the unconstrained tree that an optimiser moves, and back."""
 
     held: Method  # with `None` for the trained leaves
-    noise_floor: Array
-    centre: Kernel | None = None  # of the prior on the kernel's trained leaves
+    noise_floor: Leaf
+    centre: Any = None  # of the prior: a kernel, with `None` for the leaves that are held
     noise_centre: Array | None = None
 
     def trained(self, method: Method) -> Method:
@@ -122,11 +121,7 @@ def default_noise_floor(rows: Rows) -> Array:
     y = rows.targets
     variance, square = jnp.var(y, where=rows.valid), jnp.mean(y**2, where=rows.valid)
     scale = jnp.where(variance > 1e-12 * square, variance, jnp.where(square > 0, square, 1))
-    return noise_floor_share(y.dtype) * scale
-
-
-def noise_floor_share(dtype: DTypeLike) -> float:
-    return by_precision(dtype, float64=1e-6, float32=1e-4)  # what a Cholesky factor can resolve
+    return by_precision(y.dtype, float64=1e-6, float32=1e-4) * scale
 
 
 def _name(path: KeyPath) -> str:

@@ -6,7 +6,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from .._base.control import checkpointed_scan, precise
-from .._base.rows import Rows
+from .._base.rows import Field, Rows
 from .._methods.state import Info, State, points_of
 
 _LULL_ROWS = 6  # about what a block costs, in single steps
@@ -18,7 +18,7 @@ def one_step(state: State, row: Rows) -> tuple[State, Info]:
 
 
 @precise
-def run(state: State, rows: Rows, count: Array | int) -> tuple[State, Info]:
+def run(state: State, rows: Rows, count: Field) -> tuple[State, Info]:
     """What scanning `one_step` over the first `count` rows gives. The rest must be invalid."""
     size, length = state.model.method.block_size, rows.length
     rows = rows.padded(length + size)

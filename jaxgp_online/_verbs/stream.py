@@ -78,11 +78,11 @@ def update(state: State, X: Data, y: Data) -> tuple[State, Info]:
     in `info.status`.
     """
     check_state(state)
-    return stream(state, rows_for(state, X, y))
+    return stream(state, rows_for(state, X, y), in_place=state.model.method.works_in_place)
 
 
-def stream(state: State, rows: Rows) -> tuple[State, Info]:
-    """`update`, on checked rows."""
+def stream(state: State, rows: Rows, in_place: bool = False) -> tuple[State, Info]:
+    """`update`, on checked rows. Unless `in_place`, it compiles sooner and swaps more slowly."""
     if rows.length == 0:
         nothing, no_codes = jnp.zeros(0, state.dtype), jnp.zeros(0, jnp.int32)
         return state, Info(nothing, nothing, nothing, no_codes, no_codes)
@@ -90,7 +90,7 @@ def stream(state: State, rows: Rows) -> tuple[State, Info]:
         return _run_traced(state, rows)
     if not jax.typeof(state.num_seen).sharding.mesh.empty:
         state = jax.device_get(state)  # or every device of the mesh would repeat the work
-    run, logs = _run_chunk[state.model.method.works_in_place], []
+    run, logs = _run_chunk[in_place], []
     for index, chunk in enumerate(rows.chunks(_CHUNK_ROWS)):
         count = min(rows.length - index * _CHUNK_ROWS, _CHUNK_ROWS)
         state, log = run(state, chunk, np.int32(count))

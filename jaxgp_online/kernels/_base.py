@@ -53,7 +53,8 @@ class Kernel(Parameterised):
         super().__init_subclass__(**options)
         if not init:  # so that the error for a misspelt argument names this class
             old = cls.__init__
-            new = functools.wraps(old)(FunctionType(old.__code__, old.__globals__))
+            new = FunctionType(old.__code__, old.__globals__)
+            functools.update_wrapper(new, old)
             new.__defaults__, new.__kwdefaults__ = old.__defaults__, old.__kwdefaults__
             new.__qualname__ = f"{cls.__qualname__}.__init__"
             cls.__init__ = new  # type: ignore[method-assign]

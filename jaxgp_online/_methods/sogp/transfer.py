@@ -56,7 +56,7 @@ def repack(model: Method, posterior: WeightPosterior) -> WeightPosterior:
     return WeightPosterior.of(points, weights, whitener, root)
 
 
-def damped(state: State, nugget: Array) -> State:
+def damped(state: State, nugget: float) -> State:
     """`state`, projected onto its inputs as float32 rounds them, under a larger nugget."""
     old, model = state._posterior, state.model
     points = old.points._replace(columns=old.points.columns.astype(jnp.float32).astype(jnp.float64))
