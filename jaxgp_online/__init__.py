@@ -4,10 +4,7 @@ import importlib
 from typing import Any
 
 from . import kernels, objectives
-from ._methods.exact import ExactGP
-from ._methods.pog import POG
-from ._methods.sogp import SOGP
-from ._methods.state import Info, State, Status
+from ._methods import POG, SOGP, ExactGP, Info, State, Status
 from ._saving import load, save
 from ._storage import pickles as _pickles  # noqa: F401 (it makes released pickles open)
 from ._tuning.adaptive import Adaptive

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 
 from ._base.control import is_traced
-from ._base.validation import require_available
-from ._methods.state import State
+from ._base.rows import require_available
+from ._methods import State
 from ._storage import archive, records, upgrades, user_code
 from .kernels import Kernel
 

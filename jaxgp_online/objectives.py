@@ -8,11 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ._base.control import compiled
-from ._base.rows import Rows
-from ._base.validation import Data
-from ._methods import evidence
-from ._methods.contract import MAX_CAPACITY, Method, Model
-from ._methods.state import State, Status
+from ._base.rows import Data, Rows
+from ._methods import MAX_CAPACITY, Method, Model, State, Status, evidence
 from ._verbs.stream import start_on, stream
 
 __all__ = ["dictionary", "exact", "prequential", "projected"]
@@ -83,9 +80,8 @@ def _prequential(start: State, rows: Rows) -> Array:
 @compiled
 def _dictionary(start: State, rows: Rows) -> Array:
     kept = _final_dictionary(start, rows)
-    return jnp.where(
-        rows.valid.any() & ~kept.valid.any(), -jnp.inf, _exact(start.model.method, kept)
-    )
+    failed = rows.valid.any() & ~kept.valid.any()
+    return jnp.where(failed, -jnp.inf, _exact(start.model.method, kept))
 
 
 @compiled

@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ._base.parameters import whole_number
-from ._base.validation import Data, numbers, shaped_inputs, shaped_targets
-from ._methods.state import Info, Status
+from ._base.rows import Data, numbers, shaped_inputs, shaped_targets
+from ._methods import Info, Status
 from ._tuning.fit import History
 from ._verbs.checks import check_state
 from ._verbs.prediction import predict

@@ -180,7 +180,7 @@ def test_a_regressor_comes_back_whole_without_64_bit_mode(path):
     with jax.enable_x64(False):
         loaded = reloaded(path, model)
     assert loaded.get_params() == model.get_params()
-    assert vars(loaded).keys() == vars(model).keys()
+    assert vars(loaded).keys() == vars(model).keys() - {"_lock"}
     assert list(loaded.feature_names_in_) == cases.NAMES
     assert_identical(
         *([(o.learner, o.pending) for o in m._learnt.outputs] for m in (loaded, model))

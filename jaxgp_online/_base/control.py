@@ -1,7 +1,6 @@
 """Tracing: compiling, and control flow that stays cheap under `vmap` and `grad`."""
 
 import functools
-import math
 import os
 import re
 from collections.abc import Callable
@@ -11,8 +10,6 @@ import jax
 import jax.numpy as jnp
 from equinox.internal import unvmap_any
 from jax import Array, lax
-
-from .rows import Rows
 
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
@@ -105,16 +102,3 @@ def leading(flags: Array) -> Array:
     """True for the flags before the first false one."""
     index = jnp.arange(len(flags))
     return index < jnp.min(jnp.where(flags, len(flags), index))
-
-
-def checkpointed_scan(
-    body: Callable[[Carry, Rows], tuple[Carry, Output]], carry: Carry, rows: Rows
-) -> tuple[Carry, Output]:
-    """`lax.scan` over rows, whose gradient keeps about 2 sqrt(rows) carries."""
-
-    def scan_block(carry: Carry, block: Rows) -> tuple[Carry, Output]:
-        return lax.scan(jax.checkpoint(body, prevent_cse=False), carry, block)
-
-    blocks = rows.blocks(math.isqrt(rows.length - 1) + 1)
-    carry, outputs = lax.scan(jax.checkpoint(scan_block, prevent_cse=False), carry, blocks)
-    return carry, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: rows.length], outputs)

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import operator
 import reprlib
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
@@ -19,6 +20,14 @@ Values = ArrayLike | Sequence[float]
 # Concrete values are held as NumPy float64, so a model loses no digit before `init` casts it.
 Leaf = Any
 Tree = TypeVar("Tree")
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's line, however deep in this package the cause is found."""
+    frame, level, package = inspect.currentframe(), 1, __name__.partition(".")[0]
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == package:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def as_numbers(name: str, value: Values, *, per_input: bool = False) -> Leaf:
@@ -100,8 +109,7 @@ def same_form(first: object, second: object) -> bool:
 
 
 def same_values(first: object, second: object) -> jax.Array:
-    """Whether two trees of the same form are equal."""
-    return jnp.stack(jax.tree.leaves(jax.tree.map(jnp.array_equal, first, second))).all()
+    return jnp.asarray(eqx.tree_equal(first, second))
 
 
 class Parameterised(eqx.Module):

@@ -1,5 +1,6 @@
-"""`Rows`: how inputs and targets travel through the library."""
+"""`Rows`, in which inputs and targets travel, and the validator that makes them."""
 
+import functools
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -10,8 +11,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from .control import is_traced
+
 # Outside a trace it is NumPy's, since JAX would compile something for each new length.
 Field = Any
+Data = Any  # whatever NumPy can read: an array, a frame, a series or nested lists
 
 
 class Rows(NamedTuple):
@@ -71,3 +75,93 @@ def counter_dtype(dtype: DTypeLike) -> DTypeLike:
 
 def _namespace(*arrays: Array) -> ModuleType:
     return jnp if any(isinstance(array, Array) for array in arrays) else np
+
+
+def require_available(dtype: DTypeLike) -> None:
+    if dtype == np.float64 and not jax.config.read("jax_enable_x64"):
+        raise ValueError(
+            "A float64 state needs JAX's 64-bit mode. Call `jax.config.update('jax_enable_x64', "
+            "True)` at start-up, or work inside `with jax.enable_x64():`."
+        )
+
+
+def missing_as_nan(values: Data) -> Data:
+    """`values`, with NaN for each way to write "missing". NumPy would lose or misread them."""
+    if np.ma.isMA(values):
+        return np.where(np.ma.getmaskarray(values), np.nan, missing_as_nan(values.data))
+    array = np.asarray(values)
+    if array.dtype.kind in "mM":
+        return np.where(np.isnat(array), np.nan, array.astype(np.float64))
+    if array.dtype.kind == "O" and (missing := _are_missing(array)).any():
+        return np.where(missing, np.nan, array)
+    return values
+
+
+@functools.partial(np.vectorize, otypes=[bool])
+def _are_missing(value: object) -> bool:
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
+    return value is None or type(value).__name__ in ("NAType", "NaTType")  # those of pandas
+
+
+def numbers(name: str, values: Data) -> Array:
+    """`values` as an array of real numbers, in its own precision."""
+    if isinstance(values, jax.core.Tracer) or (not hasattr(values, "shape") and is_traced(values)):
+        array: Data = jnp.asarray(values)
+    else:
+        try:
+            array = np.asarray(values)
+            if array.dtype.kind == "O" or np.ma.isMA(values):
+                array = np.asarray(missing_as_nan(values * 1.0 if np.ma.isMA(values) else array))
+                array = array.astype(np.float64) if array.dtype.kind == "O" else array
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biufV":
+        raise TypeError(
+            f"{name} must hold real numbers, but holds {array.dtype}. Convert it first."
+        )
+    return array
+
+
+def as_matrix(X: Data, name: str = "X") -> Array:
+    """`X` with one row per point. A vector is a single input."""
+    X = numbers(name, X)
+    if X.ndim not in (1, 2) or X.shape[1:] == (0,):
+        raise ValueError(f"{name} must have shape (rows, inputs), but has shape {X.shape}.")
+    return X[:, None] if X.ndim == 1 else X
+
+
+def working_dtype(X: Array) -> DTypeLike:
+    return np.float32 if X.dtype == np.float32 else jnp.result_type(float)
+
+
+def shaped_inputs(X: Array, width: int) -> Array:
+    if X.shape == (0,) or (X.ndim == 1 and width == 1):
+        X = X.reshape(X.shape[0], width)
+    if X.ndim != 2 or X.shape[1] != width:
+        single = X.shape == (width,) or not X.ndim
+        raise ValueError(
+            f"X must have shape (rows, {width}), since the state was made for {width} input(s), "
+            f"but has shape {X.shape}." + " For a single point, pass `[x]` or `x[None]`." * single
+        )
+    return X
+
+
+def shaped_targets(y: Array, count: int) -> Array:
+    if y.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"y must hold one target for each of the {count} row(s) of X, but has shape {y.shape}. "
+            "For several targets, keep a state for each, or use `OnlineGPRegressor`."
+        )
+    return y.reshape(count)
+
+
+def as_rows(X: Array, y: Array, width: int, dtype: DTypeLike) -> Rows:
+    """Arrays of numbers as rows of `width` inputs."""
+    X = shaped_inputs(X, width)
+    return Rows.of(cast(X, dtype), cast(shaped_targets(y, X.shape[0]), dtype))
+
+
+def cast(array: Array, dtype: DTypeLike) -> Array:
+    with np.errstate(over="ignore"):  # what overflows is flagged as a non-finite row
+        return array.astype(dtype)

@@ -11,7 +11,8 @@ import jax
 import jaxgp_online as gp
 from jaxgp_online._command import comparison, output, problem, tuning
 from jaxgp_online._command.problem import Problem, ProblemError
-from jaxgp_online._tables.table import TableError, read_table
+from jaxgp_online._tables.cells import TableError
+from jaxgp_online._tables.table import read_table
 
 _PROGRAM = "jaxgp-online"
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import jaxgp_online as gp
 from jaxgp_online._base.rows import Rows
-from jaxgp_online._methods.contract import Method
+from jaxgp_online._methods import Method
 from jaxgp_online._tuning import search
 from jaxgp_online._tuning.reservoir import in_order, random_subset
 

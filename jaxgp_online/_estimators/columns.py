@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.rows import check_array, validate_data
 
-from .._base.validation import Data, missing_as_nan
+from .._base.rows import Data, missing_as_nan
 
 _LARGEST = 1e100  # squares of sums of larger values overflow
-_NUMBER_TYPES = (float, int, np.floating, np.integer)
 _UNCHANGED = "The model is as it was before this call."
 
 
@@ -146,7 +145,7 @@ def read_one(x: Data, learnt: Columns | None) -> tuple[list[float], Columns]:
 
 
 def is_plain_target(y: object) -> bool:
-    return isinstance(y, _NUMBER_TYPES) and type(y) is not np.timedelta64 and _is_usable(y)
+    return isinstance(y, float | int | np.floating | np.int64) and _is_usable(y)
 
 
 def _frame_columns(frame: Data, width: int) -> Columns:

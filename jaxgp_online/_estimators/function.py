@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from .._base.control import compiled
-from .._base.validation import Data, numbers, working_dtype
+from .._base.rows import Data, numbers, working_dtype
+from .._methods import State
 from .._methods.sogp import SOGP, transfer
-from .._methods.state import State
 from .._tuning.reservoir import in_order
 from .._verbs.checks import unresolved_input
 from .._verbs.prediction import predict

@@ -59,10 +59,6 @@ class Learner(NamedTuple):
             return _BLOCK_ROWS - seen % _BLOCK_ROWS
         return next(end for end in _EARLY_BLOCK_ENDS if end > seen) - seen
 
-    @property
-    def has_varied(self) -> np.ndarray:
-        return varies(np.stack([self.lowest, self.highest]))
-
 
 def commit(
     learner: Learner, settings: Settings, table: np.ndarray, retune: bool, on_block: Callable
@@ -118,7 +114,7 @@ def _is_due(learner: Learner, settings: Settings) -> bool:
     gap = learner.seen - learner.tuned_at
     if gap >= learner.tuned_at / (3 if learner.seen <= _YOUNG_ROWS else 1):
         return True
-    woken = (learner.has_varied & (learner.input_scale == 0)).any()
+    woken = ((learner.highest > learner.lowest) & (learner.input_scale == 0)).any()
     changed = learner.monitor.drifted or bool(woken)
     if settings.half_life is not None:
         usual = max(_LEAST_FADING_GAP, 5 * settings.half_life)
@@ -129,7 +125,7 @@ def _is_due(learner: Learner, settings: Settings) -> bool:
 def _tuned(learner: Learner, old: Fit, settings: Settings, *, thorough: bool = False) -> Learner:
     rows = learner.reservoir.kept()
     # With a half-life, the reservoir may have lost the rows in which a column varied.
-    scale = np.where(varies(rows.inputs), rows.inputs.std(axis=0), learner.has_varied)
+    scale = np.where(varies(rows.inputs), rows.inputs.std(axis=0), learner.highest > learner.lowest)
     drifted = thorough or learner.monitor.drifted or bool((scale > 1.5 * learner.input_scale).any())
     novelty = 1.0 if thorough else 1 - learner.tuned_at / learner.seen
     with one_blas_thread():

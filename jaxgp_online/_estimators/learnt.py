@@ -1,13 +1,12 @@
 """All that a regressor has learnt, as one immutable value."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from .._base.validation import warn
-from .._storage import pickles, upgrades
-from .._storage.records import STATES, Record, build, describe
+from .._base.parameters import warn
+from .._storage.records import STATES, Record
 from .columns import Columns
 from .learner import Fit, Learner
 from .monitor import Monitor
@@ -32,7 +31,8 @@ class Learnt(NamedTuple):
 
     @classmethod
     def empty(cls, settings: Settings, inputs: Columns, targets: Columns) -> "Learnt":
-        outputs = tuple(Output.empty(inputs.width) for _ in range(targets.width))
+        learner, no_rows = Learner.empty(inputs.width), np.zeros((0, inputs.width + 1))
+        outputs = tuple(Output(learner, no_rows) for _ in range(targets.width))
         return cls(settings, inputs, targets, outputs)
 
     def with_rows(self, X: np.ndarray, y: np.ndarray, retune: bool, progress: bool) -> "Learnt":
@@ -47,12 +47,9 @@ class Learnt(NamedTuple):
                 warned = True
                 warn(_LOST)
 
-        tables = (
-            np.column_stack([X, column])[rows] for rows, column in zip(present.T, y.T, strict=True)
-        )
         outputs = tuple(
-            output.learnt(self.settings, table, retune, on_block)
-            for output, table in zip(self.outputs, tables, strict=True)
+            output.learnt(self.settings, np.column_stack([X, column])[rows], retune, on_block)
+            for output, column, rows in zip(self.outputs, y.T, present.T, strict=True)
         )
         if bar is not None:
             bar.update(bar.total - bar.n)  # the pending rows
@@ -65,26 +62,7 @@ RECORDS = STATES | {
     "Settings": Record.of(Settings, "method capacity kernel half_life seed"),
     "Columns": Record.of(Columns, "width labels"),
     "Output": Record.of(Output, "learner pending"),
-    "Learner": Record.of(
-        Learner, "fit reservoir monitor tuned_at lowest highest", spread="input_scale"
-    ),
+    "Learner": Record.of(Learner, "fit reservoir monitor tuned_at input_scale lowest highest"),
     "Fit": Record.of(Fit, "state offset"),
     "Monitor": Record.of(Monitor, "calibration error expected lost_blocks"),
 }
-
-
-def for_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
-    """An estimator's attributes, with what it has learnt as a versioned document."""
-    if "_learnt" not in attributes:
-        return attributes
-    return attributes | {"_learnt": (upgrades.VERSION, describe(attributes["_learnt"], RECORDS))}
-
-
-def from_pickle(attributes: dict[str, Any]) -> dict[str, Any]:
-    attributes = dict(attributes)
-    if "_outputs" in attributes:
-        attributes["_learnt"] = 1, pickles.learnt_from_1(attributes)
-    if "_learnt" in attributes:
-        version, document = attributes["_learnt"]
-        attributes["_learnt"] = build(upgrades.upgrade(document, version), RECORDS)
-    return attributes

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from .._base.rows import Rows
-from .._methods.state import Dictionary, State
+from .._methods import Dictionary, State
 from .._verbs.prediction import predict, sample
 from .._verbs.stream import stream
 from .learner import Fit, Learner, commit, tune_now
 from .settings import Settings
-from .single_rows import Cursor, cursor_at
+from .single_rows import Cursor, cursor_at, learn_and_predict, state_of
 
 _MOST_SINGLE_STEPS = 8  # more are quicker in one `update`
 _MOST_DENSE_DRAWS = 2000  # rows, for which a dense factor takes about a second
@@ -34,10 +34,6 @@ class Output:
     pending: np.ndarray  # rows, each with its target last
     # The committed state, advanced by the first so many pending rows.
     cache: dict[str, tuple[int, Cursor]] = dataclasses.field(default_factory=dict)
-
-    @classmethod
-    def empty(cls, num_features: int) -> "Output":
-        return cls(Learner.empty(num_features), np.zeros((0, num_features + 1)))
 
     @property
     def count(self) -> int:
@@ -72,7 +68,7 @@ class Output:
     @on_host()
     def state(self) -> State:
         """The state after every row so far."""
-        return self._cursor(0)[1].state()
+        return state_of(self._cursor(0)[1])
 
     @property
     @on_host()
@@ -96,7 +92,7 @@ class Output:
         applied, cursor = self._cursor(_MOST_SINGLE_STEPS)
         offset = self.learner.fit.offset
         rows = [(row[:-1], row.item(-1) - offset) for row in self.pending[applied:]]
-        cursor, mean, variance = cursor.learn_and_predict(rows, x, noise)
+        cursor, mean, variance = learn_and_predict(cursor, rows, x, noise)
         self.cache["entry"] = len(self.pending), cursor
         return mean + offset, variance * self.learner.monitor.calibration
 
@@ -111,21 +107,18 @@ class Output:
         if self.learner.fit is None:
             return errors
         state, keys = self.state(), map(jax.random.key, rng.integers(2**31, size=count))
-        deviations = np.column_stack(
-            [sample(state, key)(X) + self.fit.offset - mean for key in keys]
-        )
+        draws = np.column_stack([sample(state, key)(X) for key in keys])
+        deviations = draws + self.fit.offset - mean[:, None]
         deviations += noise * np.sqrt(self.fit.state.model.noise_variance) * errors
         return mean[:, None] + np.sqrt(self.learner.monitor.calibration) * deviations
 
     def _cursor(self, most_behind: int) -> tuple[int, Cursor]:
         """The cache's entry, moved up to the last pending row if it lacks too many."""
-        entry = self.cache.get("entry")
+        entry, offset = self.cache.get("entry"), self.fit.offset
         if entry is None or entry[0] > len(self.pending):  # another thread has gone ahead
             entry = 0, cursor_at(self.fit.state)
         if len(rows := self.pending[entry[0] :]) > most_behind:
-            state, _ = stream(
-                entry[1].state(), Rows.of(rows[:, :-1], rows[:, -1] - self.fit.offset)
-            )
+            state, _ = stream(state_of(entry[1]), Rows.of(rows[:, :-1], rows[:, -1] - offset))
             entry = len(self.pending), cursor_at(state)
         self.cache["entry"] = entry
         return entry

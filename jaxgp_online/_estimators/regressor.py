@@ -8,16 +8,18 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted, check_random_state
+from sklearn.utils.rows import check_is_fitted, check_random_state
 
 from .._base.control import is_traced
 from .._base.parameters import whole_number
-from .._base.validation import Data
+from .._base.rows import Data
+from .._storage import pickles, upgrades
+from .._storage.records import build, describe
 from .._verbs.checks import cast_model
 from ..kernels import RBF, Kernel
 from . import columns, function
 from .columns import Columns
-from .learnt import Learnt, for_pickle, from_pickle
+from .learnt import RECORDS, Learnt
 from .output import Output, on_host
 from .settings import Settings
 
@@ -55,12 +57,6 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """
 
     _learnt: Learnt
-    _lock: Any  # held while learning, so that threads take turns; predicting needs none
-
-    def __new__(cls, *arguments: object, **options: object) -> Self:
-        estimator = super().__new__(cls)
-        estimator._lock = threading.RLock()
-        return estimator
 
     def __init__(
         self,
@@ -238,12 +234,23 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return "_learnt" in vars(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return for_pickle({name: value for name, value in vars(self).items() if name != "_lock"})
+        fields = {name: value for name, value in vars(self).items() if name != "_lock"}
+        if "_learnt" in fields:
+            fields["_learnt"] = describe(fields["_learnt"], RECORDS), upgrades.VERSION
+        return fields
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        self.__dict__.update(
-            vars(OnlineGPRegressor()) | from_pickle(attributes)
-        )  # with new options
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        fields = vars(OnlineGPRegressor()) | fields  # an option added since gets its default
+        if "_outputs" in fields:
+            fields["_learnt"] = pickles.learnt_from_1(fields), 1
+        if "_learnt" in fields:
+            fields["_learnt"] = build(upgrades.upgrade(*fields["_learnt"]), RECORDS)
+        self.__dict__.update(fields)
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        """Held while learning, so that threads take turns. Predicting needs none."""
+        return self.__dict__.setdefault("_lock", threading.RLock())
 
     def _each(self, read: Callable[[Output], Any], collect: Callable = np.array) -> Any:
         check_is_fitted(self)
@@ -273,9 +280,8 @@ def only_output(regressor: OnlineGPRegressor) -> Output:
 
 def _replaced(kernel: Kernel, path: list[str], value: object) -> Kernel:
     name, *rest = path
-    return kernel.replace(
-        **{name: _replaced(getattr(kernel, name), rest, value) if rest else value}
-    )
+    part = _replaced(getattr(kernel, name), rest, value) if rest else value
+    return kernel.replace(**{name: part})
 
 
 def _stacked(parts: list | tuple, axis: int) -> Data:

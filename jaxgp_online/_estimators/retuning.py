@@ -7,17 +7,14 @@ import numpy as np
 
 from .._base.control import compiled
 from .._base.rows import Rows
-from .._methods.contract import Method
-from .._methods.sogp import SOGP
-from .._methods.state import State, points_of
+from .._methods import SOGP, Method, State, points_of
 from .._tuning import search
 from .._tuning.reservoir import Reservoir, in_order, random_subset
-from .._tuning.space import Space
 from .._verbs.bulk import absorb
 from .._verbs.prediction import predict
 from .._verbs.stream import init, stream
 from .._verbs.transfer import rebase
-from .settings import LEAST_NOVELTY, Settings, target_variance, varies
+from .settings import LEAST_NOVELTY, Settings, varies
 
 _LEAST_TUNED_ROWS = 4  # one for each of level, size, lengthscale and noise
 _EXACT_ROWS = 512  # an evaluation on twice as many costs as much as a sparse one on thousands
@@ -90,7 +87,7 @@ def _refit(
     fewest, most = _SPARSE_EVALUATIONS
     affordable = _SPARSE_WORK / (rows.length * max(settings.capacity, 200) ** 2)
     evaluations = max(fewest, int(min(2 * novelty, 1) * min(most, affordable)))
-    space = _space(settings, rows)
+    space = settings.space(rows)
     model, dictionary = search.tune_sparsely(space, starts, centred.padded(size), evaluations)
     return Fit(absorb(init(model, dictionary=dictionary), centred.inputs, centred.targets), offset)
 
@@ -111,11 +108,7 @@ def _retune_fading(settings: Settings, old: Fit, rows: Rows, seen: int) -> Fit:
 
 def _tune_exactly(settings: Settings, old: Fit, rows: Rows, offset: float) -> Method:
     some = random_subset(less(rows, offset), _EXACT_ROWS, settings.seed)
-    return search.tune_exactly(_space(settings, rows), old.state.model, some)
-
-
-def _space(settings: Settings, rows: Rows) -> Space:
-    return search.space_around(settings.starting_model(rows), target_variance(rows.targets))
+    return search.tune_exactly(settings.space(rows), old.state.model, some)
 
 
 def _replay(model: Method, rows: Rows, offset: float) -> Fit:

@@ -18,15 +18,7 @@ class _Random(NamedTuple):
     state: dict[str, Any]
 
 
-class _Regressor(NamedTuple):
-    parameters: dict[str, Any]
-    learnt: learnt.Learnt | None
-
-
-_RECORDS = learnt.RECORDS | {
-    "OnlineGPRegressor": Record.of(_Regressor, "parameters learnt"),
-    "Random": Record.of(_Random, "legacy state"),
-}
+_RECORDS = learnt.RECORDS | {"Random": Record.of(_Random, "legacy state")}
 
 
 def describe_regressor(regressor: object) -> Node:
@@ -38,11 +30,12 @@ def describe_regressor(regressor: object) -> Node:
         )
     parameters = regressor.get_params(deep=False)
     parameters["random_state"] = _pack_random(regressor.random_state)
-    return describe(_Regressor(parameters, vars(regressor).get("_learnt")), _RECORDS)
+    options, known = describe((parameters, vars(regressor).get("_learnt")), _RECORDS)
+    return {"type": "OnlineGPRegressor", "parameters": options, "learnt": known}
 
 
 def build_regressor(document: Node) -> OnlineGPRegressor:
-    parameters, known = build(document, _RECORDS)
+    parameters, known = build((document["parameters"], document["learnt"]), _RECORDS)
     regressor = OnlineGPRegressor(**parameters)
     regressor.random_state = _unpack_random(regressor.random_state)
     if known is not None:

@@ -1,15 +1,16 @@
 """The regressor's options, checked, and the model that they suggest for some rows."""
 
+from operator import eq
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 
-from .._base.parameters import one_of, positive, same_form, same_values, whole_number
+from .._base.parameters import cast_floats, one_of, positive, whole_number
 from .._base.rows import Rows
-from .._methods.contract import Method
-from .._methods.pog import POG
-from .._methods.sogp import SOGP
+from .._methods import POG, SOGP, Method
+from .._tuning.search import Space, space_around
 from ..kernels import RBF, Kernel
 from ..kernels._trend import centred
 
@@ -41,11 +42,7 @@ class Settings(NamedTuple):
     def check_unchanged(self, estimator: Any) -> None:
         for name in ("method", "capacity", "half_life", "kernel"):
             used, now = getattr(self, name), getattr(estimator, name)
-            if now is used:
-                continue
-            if not (
-                same_form(now, used) and same_values(now, used) if name == "kernel" else now == used
-            ):
+            if now is not used and not (eqx.tree_equal if name == "kernel" else eq)(now, used):
                 raise ValueError(
                     f"{name} has changed since learning began. Set it back to {used!r}, or call "
                     "`fit` to start again."
@@ -56,6 +53,9 @@ class Settings(NamedTuple):
         options |= {"capacity": self.capacity, "half_life": self.half_life}
         return _METHODS[self.method](kernel, noise_variance, **options)
 
+    def space(self, rows: Rows) -> Space:
+        return space_around(self.starting_model(rows), target_variance(rows.targets))
+
     def starting_model(self, rows: Rows) -> Method:
         """The user's kernel, or else an RBF on the scale of the rows."""
         variance = target_variance(rows.targets)
@@ -64,7 +64,7 @@ class Settings(NamedTuple):
             kernel: Kernel = RBF(deviations * len(deviations) ** 0.5, variance)
         else:
             kernel = centred(self.kernel, rows.inputs.mean(axis=0))
-        return jax.tree.map(_as_numpy, self.model(kernel, _NOISE_SHARE * variance))
+        return jax.device_get(cast_floats(self.model(kernel, _NOISE_SHARE * variance), np.float64))
 
 
 def target_variance(y: np.ndarray) -> float:
@@ -74,8 +74,3 @@ def target_variance(y: np.ndarray) -> float:
 
 def varies(values: np.ndarray) -> np.ndarray:
     return np.ptp(values, axis=0) > 1e-14 * np.abs(values).max(axis=0)
-
-
-def _as_numpy(leaf: object) -> np.ndarray:
-    array = np.asarray(leaf)
-    return array.astype(np.float64) if array.dtype.kind == "f" else array

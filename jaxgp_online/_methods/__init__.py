@@ -1,1 +1,17 @@
 """SOGP, POG and ExactGP behind the contract in `contract`. Only they open a posterior."""
+
+from .contract import MAX_CAPACITY, Method, Model
+from .exact import ExactGP
+from .pog import POG
+from .sogp import SOGP
+from .state import (
+    Dictionary,
+    Info,
+    Points,
+    State,
+    Status,
+    is_sound,
+    points_of,
+    with_learnt,
+    with_model,
+)

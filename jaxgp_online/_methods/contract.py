@@ -176,9 +176,8 @@ class Method(Model):
         variance = forecast.variance + self.noise_variance
         density = log_density(y - forecast.mean, variance)
         valid = row.valid & jnp.isfinite(density)
-        posterior, status = self.learn(
-            state._posterior, forecast, Rows(x, y, state.num_seen, valid)
-        )
+        row = Rows(x, y, state.num_seen, valid)
+        posterior, status = self.learn(state._posterior, forecast, row)
         info = Info(
             jnp.where(known, forecast.mean, jnp.nan),
             jnp.where(known, variance, jnp.nan),

@@ -62,9 +62,7 @@ def fitc(method: Method, basis: Rows, rows: Rows) -> Array:
     return -0.5 * (misfit + diagonal) - jnp.log(jnp.diagonal(factor)).sum()
 
 
-@jax.custom_jvp
-def _outer_gram(matrix: Array) -> Array:
-    return matrix @ matrix.T
+_outer_gram = jax.custom_jvp(lambda matrix: matrix @ matrix.T)
 
 
 @_outer_gram.defjvp

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from .._base.control import all_finite
 from .._base.rows import Rows, counter_dtype
 
 
@@ -169,10 +168,6 @@ def with_model(state: State, model: object, tuner: object = None) -> State:
 def with_learnt(state: State, source: State) -> State:
     """`state`, with the posterior and the row count of `source`."""
     return State(state.model, source.num_seen, source._posterior, state._tuner)
-
-
-def is_sound(state: State) -> Array:
-    return all_finite(state._posterior)
 
 
 def points_of(state: State) -> Points:

@@ -12,9 +12,8 @@ import jax
 import numpy as np
 
 from .._base.linalg import nugget
-from .._base.validation import require_available
-from .._methods import subset
-from .._methods.state import State
+from .._base.rows import require_available
+from .._methods import State, subset
 from .records import STATES, Node, Record, build, describe
 from .upgrades import VERSION, upgrade
 

@@ -11,11 +11,8 @@ from typing import Any, NamedTuple
 from .. import kernels
 from .._base.parameters import Parameterised
 from .._base.rows import Rows
-from .._methods.exact import ExactGP
-from .._methods.pog import POG
-from .._methods.sogp import SOGP
+from .._methods import POG, SOGP, ExactGP, Points, State
 from .._methods.sogp.posterior import WeightPosterior
-from .._methods.state import Points, State
 from .._methods.subset import ExactPosterior
 from .._tuning.adaptive import Adaptive
 from .._tuning.proposal import Tuner

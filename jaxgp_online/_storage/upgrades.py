@@ -31,6 +31,7 @@ def _state_from_1(state: Node) -> Node:
 def _learner_from_1(learner: Node) -> Node:
     X, y, numbers = (learner["reservoir"][name] for name in ("X", "y", "rows"))
     offered = numbers.dtype.type(learner.pop("count"))
+    learner["input_scale"] = learner.pop("spread")
     return learner | {"reservoir": _reservoir(X, y, numbers, numbers >= 0, offered)}
 
 

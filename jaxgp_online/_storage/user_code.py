@@ -5,12 +5,12 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Mapping
-from typing import Any, TypeGuard
+from typing import Any
 
 import equinox as eqx
 import jax
 
-from .._methods.state import State, with_model
+from .._methods import State, with_model
 from .._tuning.adaptive import first_optimizer_state
 from .._tuning.loop import check_optimizer
 from ..kernels import Kernel, Product, Sum
@@ -38,8 +38,8 @@ def leave_out(document: Node) -> tuple[Node, list[str], list[str]]:
         outlines.extend(map(outline, [kernel, *own] if len(own) == 1 else [kernel]))
         places = itertools.count()
 
-        def part_node(part: Kernel) -> Node:
-            if _is_pair(part):
+        def part_node(part: Any) -> Node:
+            if type(part) in _OPERATORS:
                 sides = {"left": part_node(part.left), "right": part_node(part.right)}
                 return describe(part, KERNELS) | sides
             if not own_parts(part):
@@ -109,20 +109,16 @@ def check_needs(needs: list[str], kernels: list[str], given: Mapping[str, Any]) 
         )
 
 
-def _is_pair(kernel: Kernel) -> TypeGuard[Sum | Product]:
-    return type(kernel) in _OPERATORS
-
-
-def outline(kernel: Kernel) -> str:
+def outline(kernel: Any) -> str:
     """A kernel's classes and how they combine, as in `(Cauchy + RBF)`."""
-    if _is_pair(kernel):
+    if type(kernel) in _OPERATORS:
         return f"({outline(kernel.left)} {_OPERATORS[type(kernel)]} {outline(kernel.right)})"
     return type(kernel).__name__
 
 
-def own_parts(kernel: Kernel) -> list[Kernel]:
+def own_parts(kernel: Any) -> list[Kernel]:
     """The user's kernels within sums and products, from left to right."""
-    if _is_pair(kernel):
+    if type(kernel) in _OPERATORS:
         return own_parts(kernel.left) + own_parts(kernel.right)
     return [] if any(type(kernel) is record.cls for record in KERNELS.values()) else [kernel]
 

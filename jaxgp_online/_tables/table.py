@@ -9,8 +9,6 @@ import numpy as np
 from .cells import MISSING, TableError, dates, decimal_mark, is_date, is_value, numbers
 from .layout import Layout, name_lines, read_layout
 
-__all__ = ["Table", "TableError", "read_table"]
-
 
 @dataclass(frozen=True)
 class Table:

@@ -13,10 +13,8 @@ from jax.typing import DTypeLike
 from .._base.control import all_finite, leading, select, when
 from .._base.parameters import positive, same_form, same_values, whole_number
 from .._base.rows import Rows
-from .._methods.contract import Method, Model
-from .._methods.pog import POG
+from .._methods import POG, Info, Method, Model, State, points_of, with_model
 from .._methods.sogp import SOGP, resampling
-from .._methods.state import Info, State, points_of, with_model
 from .loop import Optimizer, check_optimizer, like
 from .proposal import BATCH_ROWS, FIRST_TUNING, Tuner, propose
 from .reservoir import Reservoir

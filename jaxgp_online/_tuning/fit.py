@@ -14,9 +14,9 @@ from tqdm import tqdm
 
 from .. import objectives
 from .._base.control import compiled, is_eager, is_traced
-from .._base.parameters import Values, positive, whole_number
-from .._base.validation import Data, warn
-from .._methods.contract import Method, Model
+from .._base.parameters import Values, positive, warn, whole_number
+from .._base.rows import Data
+from .._methods import Method, Model
 from .._verbs.checks import check_model
 from .._verbs.stream import start_on
 from .loop import Optimizer, Search, check_optimizer, minimise
@@ -82,7 +82,7 @@ def fit(
         raise ValueError("Every hyperparameter is fixed, so there is nothing to fit.")
     optimizer = _adam(steps) if optimizer is None else check_optimizer(optimizer, trained)
     if noise_floor is None:
-        floor = _default_noise_floor(rows)
+        floor = default_noise_floor(rows)
     else:
         floor = jnp.asarray(positive("noise_floor", noise_floor, or_zero=True), start.dtype)
     space = Space(held, floor)
@@ -103,9 +103,6 @@ def fit(
         )
     best, history = _results(space, search.best, losses, visited)
     return jax.tree.unflatten(jax.tree.structure(model), jax.tree.leaves(best)), history
-
-
-_default_noise_floor = compiled(default_noise_floor)
 
 
 def _loss(objective: Objective, space: Space, X: Array, y: Array, free: Method, _: Array) -> Array:

@@ -11,8 +11,7 @@ from jax.tree_util import Partial
 from .._base.control import select, when
 from .._base.parameters import same_values
 from .._base.rows import Rows
-from .._methods import evidence
-from .._methods.contract import Method
+from .._methods import Method, evidence
 from ..kernels import Kernel
 from .loop import Optimizer, Search, minimise
 from .reservoir import Reservoir

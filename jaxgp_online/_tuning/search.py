@@ -13,11 +13,9 @@ from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from .._base.control import compiled
-from .._base.rows import Rows
-from .._methods import evidence
-from .._methods.contract import Method
+from .._base.rows import Field, Rows
+from .._methods import Method, State, evidence, points_of
 from .._methods.sogp.variational import variational_bound
-from .._methods.state import State, points_of
 from ..kernels._base import finest_scale
 from .loop import Search, minimise
 from .quasi_newton import QUASI_NEWTON, has_converged
@@ -39,18 +37,16 @@ class _Chart(NamedTuple):
     space: Space
     method: Method
     basis: Any = None  # `Points`, if they move too
-    reach: Array | None = None  # of a move of the basis, along each input
+    reach: Field = None  # of a move of the basis, along each input
 
     def origin(self) -> tuple[Method, Array | None]:
         return self.space.free(self.method), self.basis and self.basis.columns
 
     def at(self, vector: Array) -> "_Chart":
-        free, columns = self.origin()
-        steps, moves = ravel_pytree((free, columns))[1](
-            vector if columns is None else _SPARSE_STRIDE * vector
-        )
+        free, columns = origin = self.origin()
+        steps, moves = ravel_pytree(origin)[1](vector * (_SPARSE_STRIDE if self.basis else 1))
         steps = map_named(lambda name, s: s * _PERIOD_STRIDE if name == "period" else s, steps)
-        basis = self.basis and self.basis._replace(columns=columns + self.reach * moves)
+        basis = self.basis and self.basis._replace(columns=columns + self.reach[:, None] * moves)
         return self._replace(method=self.space.model(optax.tree.add(free, steps)), basis=basis)
 
 
@@ -62,7 +58,8 @@ def space_around(centre: Method, target_variance: float, fixed: Names = ()) -> S
 
 def tune_exactly(space: Space, current: Method, rows: Rows) -> Method:
     """The exact GP's optimum, from the better of `current` and a fresh start. Shuffle the rows."""
-    few, rows = (_padded(part) for part in (rows.take(slice(_SCREENING_ROWS)), rows))
+    rows = rows.padded(next(length for length in _PADDED_LENGTHS if length >= rows.length))
+    few = rows.take(slice(_SCREENING_ROWS))
     _, fresh = _climb([_Chart(space, _best_start(space, current, few)[0])], few, _EVALUATIONS)
     loss, best = _climb([_Chart(space, current), fresh], rows, _EVALUATIONS)
     # A local optimum is most often too smooth, so each part of the kernel tries to be rougher.
@@ -80,9 +77,7 @@ def tune_sparsely(
     deviation, charts = np.std(rows.inputs[rows.valid], axis=0), []
     for state in jax.device_get(starts):
         reach = np.minimum(finest_scale(state.model.kernel, len(deviation)), 3 * deviation)
-        charts.append(
-            _Chart(space, state.model, points_of(state), _POSITION_STRIDE * reach[:, None])
-        )
+        charts.append(_Chart(space, state.model, points_of(state), _POSITION_STRIDE * reach))
     _, best = _climb(charts, rows, evaluations)
     return best.method, best.basis.inputs[best.basis.mask]
 
@@ -111,7 +106,3 @@ def _begin(chart: _Chart) -> Search:
 
 
 _at, _best_start = compiled(_Chart.at), compiled(best_start, threads=False)
-
-
-def _padded(rows: Rows) -> Rows:
-    return rows.padded(next(length for length in _PADDED_LENGTHS if length >= rows.length))

@@ -1,5 +1,6 @@
 """The parameter space: which leaves are trained, their names, bound, prior and starts."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -10,15 +11,15 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import KeyPath
 
-from .._base.control import Carry
+from .._base.control import Carry, compiled
 from .._base.linalg import by_precision
 from .._base.parameters import Leaf
 from .._base.rows import Rows
-from .._methods import evidence
-from .._methods.contract import Method
+from .._methods import Method, evidence
 
 Names = str | Iterable[str]
 
+_LOG = re.compile(r"\blog_")
 _SETTINGS = {"epsilon", "novelty_tol", "half_life"}
 # Of the prior on each log. It only decides what the rows leave open; but a period is easily lost.
 _DEVIATIONS, _DEFAULT_DEVIATION = {"period": 0.1}, 2.0
@@ -35,7 +36,8 @@ class Space(NamedTuple):
     noise_centre: Array | None = None
 
     def trained(self, method: Method) -> Method:
-        return jax.tree.map(lambda a, b: b if a is None else None, self.held, method, is_leaf=_gap)
+        is_trained = jax.tree.map(lambda a: a is None, self.held, is_leaf=lambda a: a is None)
+        return eqx.filter(method, is_trained)
 
     def free(self, method: Method) -> Method:
         """The trained leaves, with the noise as the log of its excess over the floor."""
@@ -75,9 +77,8 @@ def best_start(space: Space, current: Method, rows: Rows) -> tuple[Method, Array
         return map_named(lambda name, leaf: noise if name == "noise_variance" else leaf, matched)
 
     grid = np.log(np.meshgrid(_STRETCHES, _NOISE_SHARES)).reshape(2, -1).astype(log_scale.dtype)
-    options = jax.tree.map(
-        lambda now, others: jnp.concatenate([now[None], others]), current, jax.vmap(variant)(*grid)
-    )
+    variants = jax.vmap(variant)(*grid)
+    options = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), current, variants)
     scores = lax.map(lambda option: evidence.exact(eqx.combine(option, space.held), rows), options)
     best = jnp.argmax(jnp.where(jnp.isfinite(scores), scores, -jnp.inf))
     return eqx.combine(jax.tree.map(lambda leaf: leaf[best], options), space.held), best > 0
@@ -106,9 +107,7 @@ def names_of(method: Method, pattern: str | None = None) -> list[str]:
 
 def shifted(tree: Carry, pattern: str, amount: Array) -> Carry:
     """Add `amount` to the logs that `pattern` names."""
-    return jax.tree.map_with_path(
-        lambda path, a: a + amount if _matches(path, pattern) else a, tree
-    )
+    return jax.tree.map_with_path(lambda p, a: a + amount if _matches(p, pattern) else a, tree)
 
 
 def map_named(function: Callable[[str, Array], Array], tree: Carry) -> Carry:
@@ -116,6 +115,7 @@ def map_named(function: Callable[[str, Array], Array], tree: Carry) -> Carry:
     return jax.tree.map_with_path(lambda path, leaf: function(_name(path[-1:]), leaf), tree)
 
 
+@compiled
 def default_noise_floor(rows: Rows) -> Array:
     """A tiny share of the targets' variance, or of their square if they are constant."""
     y = rows.targets
@@ -126,15 +126,11 @@ def default_noise_floor(rows: Rows) -> Array:
 
 def _name(path: KeyPath) -> str:
     """A leaf's dotted name, as in `kernel.left.lengthscale`."""
-    return _without_logs(jax.tree_util.keystr(path, simple=True, separator="."))
+    return _LOG.sub("", jax.tree_util.keystr(path, simple=True, separator="."))
 
 
 def _matches(path: KeyPath, pattern: object) -> bool:
-    return f".{_without_logs(str(pattern))}." in f".{_name(path)}."
-
-
-def _without_logs(name: str) -> str:
-    return ".".join(part.removeprefix("log_") for part in name.split("."))
+    return f".{_LOG.sub('', str(pattern))}." in f".{_name(path)}."
 
 
 def _can_train(path: KeyPath, leaf: object) -> bool:
@@ -147,7 +143,3 @@ def _with_log_noise(tree: Method, change: Callable[[Array], Array]) -> Method:
     if tree.log_noise_variance is None:
         return tree
     return eqx.tree_at(lambda method: method.log_noise_variance, tree, replace_fn=change)
-
-
-def _gap(node: object) -> bool:
-    return node is None

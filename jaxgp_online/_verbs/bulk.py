@@ -8,16 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from .._base import validation
 from .._base.control import compiled, is_eager, is_traced
-from .._base.rows import Rows, pad
-from .._base.validation import Data
+from .._base.rows import Data, Rows, as_rows, numbers, pad, shaped_inputs, shaped_targets
+from .._methods import State, points_of
 from .._methods.sogp import SOGP, bulk
-from .._methods.state import State, points_of
 from .checks import check_state, rows_for
 
-_CPU_BLOCK_ROWS = 1024  # their kernel values stay in the cache
-_ACCELERATOR_BLOCK_ROWS = 32_768
 _COUNT_BASE = 4096
 
 Sums = tuple[Array, Array]
@@ -66,7 +62,8 @@ def _check_absorbing(state: State) -> None:
 
 
 def _block_rows() -> int:
-    return _CPU_BLOCK_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK_ROWS
+    # On a CPU, the kernel values of a block stay in the cache.
+    return 1024 if jax.default_backend() == "cpu" else 32_768
 
 
 @compiled
@@ -94,8 +91,8 @@ def _row_sharding(X: Data) -> NamedSharding | None:
 
 
 def _absorb_sharded(state: State, X: Data, y: Data, sharding: NamedSharding) -> State:
-    X = validation.shaped_inputs(X, state.num_features)
-    y = validation.shaped_targets(y if isinstance(y, Array) else validation.numbers("y", y), len(X))
+    X = shaped_inputs(X, state.num_features)
+    y = shaped_targets(y if isinstance(y, Array) else numbers("y", y), len(X))
     if not is_eager(state, X, y):
         return _absorb_on_mesh(state, X, y, sharding)
     # Left on the mesh, the state would make every device repeat each later `update` and `predict`.
@@ -108,7 +105,7 @@ def _absorb_on_mesh(state: State, X: Array, y: Array, sharding: NamedSharding) -
     mesh, by_rows, whole = sharding.mesh, sharding.spec, PartitionSpec()
 
     def on_device(state: State, X: Array, y: Array, present: Array) -> State:
-        rows = validation.as_rows(X, y, state.num_features, state.dtype)
+        rows = as_rows(X, y, state.num_features, state.dtype)
         sums = _sums(state, rows._replace(valid=rows.valid & present))
         return _apply(state, *_reduce(*sums, by_rows[0]))
 

@@ -8,13 +8,10 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from .._base import validation
 from .._base.control import is_traced
-from .._base.parameters import cast_floats
-from .._base.rows import Rows
-from .._base.validation import Data
-from .._methods.contract import Model
-from .._methods.state import State
+from .._base.parameters import cast_floats, warn
+from .._base.rows import Data, Rows, as_rows, cast, numbers, require_available, shaped_inputs
+from .._methods import Model, State
 from ..kernels._base import Kernel, finest_scale
 
 SomeModel = TypeVar("SomeModel", bound=Model)
@@ -45,7 +42,7 @@ def check_state(state: object) -> None:
             f"This is a batch of states, of shape {jnp.shape(state.num_seen)}. Use `jax.vmap`, or "
             "pick one with `jax.tree.map(lambda leaf: leaf[i], states)`."
         )
-    validation.require_available(state.dtype)
+    require_available(state.dtype)
 
 
 def cast_model(model: SomeModel, num_features: int, dtype: DTypeLike) -> SomeModel:
@@ -63,20 +60,20 @@ def cast_model(model: SomeModel, num_features: int, dtype: DTypeLike) -> SomeMod
 
 
 def inputs_for(state: State, X: Data) -> Array:
-    X = validation.shaped_inputs(validation.numbers("X", X), state.num_features)
+    X = shaped_inputs(numbers("X", X), state.num_features)
     if state.dtype == np.float32 and not is_traced(X) and (np.abs(X) > 100).any():
         column = unresolved_input(state.model.kernel, np.asarray(X))
         if column is not None:
-            validation.warn(
+            warn(
                 f"Input {column} is too large for float32 to tell nearby values apart. Subtract an "
                 "offset (the first timestamp, say), or use float64 through `jax_enable_x64`."
             )
-    return validation.cast(X, state.dtype)
+    return cast(X, state.dtype)
 
 
 def rows_for(state: State, X: Data, y: Data) -> Rows:
-    X, y = inputs_for(state, X), validation.numbers("y", y)
-    return validation.as_rows(X, y, state.num_features, state.dtype)
+    X, y = inputs_for(state, X), numbers("y", y)
+    return as_rows(X, y, state.num_features, state.dtype)
 
 
 def unresolved_input(kernel: Kernel, X: np.ndarray) -> int | None:

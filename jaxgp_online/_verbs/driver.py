@@ -1,13 +1,15 @@
 """The tuned path over many rows: blocks where rows are easy, single steps where they are not."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from .._base.control import checkpointed_scan, precise
+from .._base.control import precise
 from .._base.rows import Field, Rows
-from .._methods.state import Info, State, points_of
+from .._methods import Info, State, points_of
 
 _LULL_ROWS = 6  # about what a block costs, in single steps
 
@@ -90,4 +92,15 @@ def run_traced(state: State, rows: Rows) -> tuple[State, Info]:
 @run_traced.defjvp
 def _run_jvp(primals: tuple, tangents: tuple) -> tuple:
     """A `while_loop` has no reverse mode, so derivatives come from the plain scan."""
-    return jax.jvp(lambda *arguments: checkpointed_scan(one_step, *arguments), primals, tangents)
+    return jax.jvp(_checkpointed_scan, primals, tangents)
+
+
+def _checkpointed_scan(state: State, rows: Rows) -> tuple[State, Info]:
+    """`lax.scan` over rows, whose gradient keeps about 2 sqrt(rows) states."""
+
+    def scan_block(state: State, block: Rows) -> tuple[State, Info]:
+        return lax.scan(jax.checkpoint(one_step, prevent_cse=False), state, block)
+
+    blocks = rows.blocks(math.isqrt(rows.length - 1) + 1)
+    state, outputs = lax.scan(jax.checkpoint(scan_block, prevent_cse=False), state, blocks)
+    return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: rows.length], outputs)

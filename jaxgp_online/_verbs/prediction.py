@@ -10,10 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from .._base.control import Output, compiled, is_eager
-from .._base.rows import pad
-from .._base.validation import Data
-from .._methods import draws
-from .._methods.state import State
+from .._base.rows import Data, pad
+from .._methods import State, draws
 from .checks import check_state, inputs_for
 
 _BLOCK_ROWS = 512
@@ -54,7 +52,8 @@ def sample(state: State, key: Array) -> Callable[[Data], Array]:
         best = candidates[jnp.argmax(f(candidates))]
     """
     check_state(state)
-    if not _is_key(key):
+    dtype = getattr(key, "dtype", np.dtype(object))
+    if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and key.ndim > 0)):
         raise TypeError(
             f"key must be a JAX key such as `jax.random.key(0)`, but got {reprlib.repr(key)}. "
             "To draw at X, call `sample(state, key)(X)`."
@@ -66,11 +65,6 @@ def call_draw(state: State, key: Array, weights: Array, X: Data) -> Array:
     check_state(state)
     evaluate = functools.partial(_draw_at, state, key, weights)
     return _in_chunks(evaluate, inputs_for(state, X), state, key)
-
-
-def _is_key(key: Array) -> bool:
-    dtype = getattr(key, "dtype", np.dtype(object))
-    return jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and key.ndim > 0)
 
 
 def _padded(X: Array) -> Array:

@@ -8,10 +8,8 @@ from jax.typing import DTypeLike
 
 from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import whole_number
-from .._base.rows import Rows
-from .._base.validation import Data, as_matrix, numbers, require_available, working_dtype
-from .._methods.contract import Model
-from .._methods.state import Dictionary, Info, State
+from .._base.rows import Data, Rows, as_matrix, numbers, require_available, working_dtype
+from .._methods import Dictionary, Info, Model, State
 from . import driver
 from .checks import cast_model, check_model, check_state, rows_for
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from .._base.control import compiled, is_traced
-from .._base.parameters import same_form, same_values
-from .._methods.contract import Model
-from .._methods.state import State, is_sound, with_learnt
+from .._base.control import all_finite, compiled, is_traced
+from .._base.parameters import same_values
+from .._methods import Model, State, with_learnt, with_model
 from .checks import cast_model, check_model, check_state
 
 _rebase = compiled(lambda state, model: model.rebase(state))
@@ -31,7 +30,7 @@ def rebase(state: State, model: Model) -> State:
             "stream `state.dictionary` into a new state."
         )
     moved = _rebase(state, cast_model(model, state.num_features, state.dtype))
-    finite = is_sound(moved)
+    finite = all_finite(with_model(moved, None))
     if not is_traced(finite) and not finite:
         raise ValueError(
             "These hyperparameters gave a kernel matrix that is not finite and positive definite. "
@@ -89,7 +88,7 @@ def _check_mergeable(first: State, other: State) -> None:
             f"States must share their inputs and precision, but one has {first.num_features} in "
             f"{first.dtype} and another {other.num_features} in {other.dtype}."
         )
-    equal = same_form(a, b) and same_values(a, b)
+    equal = same_values(a, b)
     if not is_traced(equal) and not equal:
         raise ValueError(
             f"States must share their hyperparameters and options, but one has {a!r} and another "

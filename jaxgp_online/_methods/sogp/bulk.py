@@ -8,7 +8,7 @@ from jax import Array, lax
 from ..._base.control import when
 from ..._base.linalg import squared_norms
 from ..._base.rows import Rows
-from ..state import State, advanced, points_of
+from ..state import State, advanced
 from .posterior import observe_moments
 
 _LATE_ROUNDING = 4e-8  # the error in a prediction that `absorb` may trade for speed
@@ -23,9 +23,8 @@ def moments(state: State, rows: Rows) -> tuple[Array, Array]:
     model, posterior = state.model.method, state._posterior
     # Squares must not overflow either, or one row would spoil the sums of all.
     squares = (rows.inputs**2).sum(axis=1) + rows.targets**2 / model.noise_variance
-    X, y, _, valid = rows._replace(valid=rows.valid & jnp.isfinite(squares)).filled(
-        points_of(state).anchor
-    )
+    rows = rows._replace(valid=rows.valid & jnp.isfinite(squares))
+    X, y, _, valid = rows.filled(posterior.points.anchor)
 
     def sums(columns: Array, weight: Array, whiten: bool) -> Array:
         cross = model.gram(posterior.points.inputs, columns.T)

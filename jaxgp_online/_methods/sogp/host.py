@@ -48,7 +48,9 @@ class _Basis:
 class HostState(NamedTuple):
     basis: _Basis
     stacked: np.ndarray  # U, with the weights as a last row
-    learnt: int
+    learnt: int = 0
+    query: bytes = b""  # the last input predicted, which is usually the next one learnt
+    last: HostForecast | None = None
 
     @staticmethod
     def suits(model: Method) -> bool:
@@ -57,7 +59,7 @@ class HostState(NamedTuple):
     @classmethod
     def of(cls, state: State) -> "HostState":
         state = jax.device_get(state)
-        return cls(_Basis(state), np.vstack([state._posterior.root, state._posterior.weights]), 0)
+        return cls(_Basis(state), np.vstack([state._posterior.root, state._posterior.weights]))
 
     def state(self) -> State:
         old = self.basis.state
@@ -65,6 +67,8 @@ class HostState(NamedTuple):
         return State(old.model, old.num_seen + self.learnt, posterior)
 
     def forecast(self, x: np.ndarray) -> HostForecast:
+        if self.last is not None and x.tobytes() == self.query:
+            return self.last
         basis = self.basis
         gaps = basis.columns - x[:, None]
         cross = np.exp(basis.exponents.dot(gaps * gaps)) * basis.heights
@@ -74,10 +78,10 @@ class HostState(NamedTuple):
         mean = projections.item(-1)
         return HostForecast(mean, unexplained, uncertain.dot(uncertain), projections)
 
-    def updated(self, forecast: HostForecast, y: float) -> "HostState | None":
+    def updated(self, x: np.ndarray, y: float) -> "HostState | None":
         """After a cheap update, or `None` if the row may call for more than that."""
-        basis, residual = self.basis, y - forecast.mean
-        total = forecast.uncertain + basis.noise
+        basis, forecast = self.basis, self.forecast(x)
+        residual, total = y - forecast.mean, forecast.uncertain + basis.noise
         if self.learnt >= basis.rows_to_fade or self._may_admit(forecast, residual, total):
             return None
         gain = forecast.projections[:-1].dot(self.stacked[:-1])

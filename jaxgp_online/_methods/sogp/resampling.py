@@ -55,9 +55,7 @@ def _reproject(before: State, after: State, sample: Rows, multiplicity: Array) -
     Being a difference, the estimate has no noise where the two kernels agree.
     """
     model, old, new = after.model, before._posterior, after._posterior
-    old_cross, new_cross = (
-        s.model.method.cross(old.points, sample.inputs) for s in (before, after)
-    )
+    old_cross, new_cross = (m.cross(old.points, sample.inputs) for m in (before.model, model))
     gram, weight = model.own_gram(old.points), multiplicity / model.noise_variance
     gram += nugget(gram.dtype) * jnp.diag(jnp.diagonal(gram))
 
