@@ -10,6 +10,11 @@ import pytest
 jax.config.update("jax_enable_x64", True)
 
 SHARED = Path(__file__).parents[2] / "shared"
+# A size limit makes JAX lock the cache, so that no worker reads half of an entry.
+CACHE_OPTIONS = {
+    "jax_persistent_cache_min_compile_time_secs": 0.2,
+    "jax_compilation_cache_max_size": 2**32,
+}
 
 
 def pytest_configure(config):
@@ -17,9 +22,10 @@ def pytest_configure(config):
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    for name, value in CACHE_OPTIONS.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
 
 
 @pytest.fixture(scope="session")

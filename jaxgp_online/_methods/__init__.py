@@ -10,7 +10,6 @@ from .state import (
     Points,
     State,
     Status,
-    is_sound,
     points_of,
     with_learnt,
     with_model,
