@@ -35,7 +35,7 @@ class Adaptive(Model):
     Args:
         model: the method, with its starting values.
         learning_rate: Adam's rate, or an optax schedule. By default it falls from 0.3, and the
-            first tunings also try lengthscales up to 30 times shorter and longer.
+            first tunings also try lengthscales from 100 times shorter to 30 times longer.
         optimizer: an optax optimiser to use in place of Adam.
         every: a number of rows, or "admission" to tune whenever a row joins the dictionary. By
             default the gaps double from 64 rows to 4,096.
