@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.rows import check_array, validate_data
+from sklearn.utils.validation import check_array, validate_data
 
 from .._base.rows import Data, missing_as_nan
 
