@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from . import kernels, objectives
+from . import kernels, likelihoods, means, objectives
 from ._methods import POG, SOGP, ExactGP, Info, State, Status
 from ._saving import load, save
 from ._storage import pickles as _pickles  # noqa: F401 (it makes released pickles open)
@@ -30,7 +30,9 @@ __all__ = [
     "fit",
     "init",
     "kernels",
+    "likelihoods",
     "load",
+    "means",
     "merge",
     "objectives",
     "predict",

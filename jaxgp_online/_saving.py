@@ -12,6 +12,7 @@ from ._base.rows import require_available
 from ._methods import State
 from ._storage import archive, records, upgrades, user_code
 from .kernels import Kernel
+from .likelihoods import Likelihood
 
 
 def save(path: str | os.PathLike[str], state_or_regressor: Any) -> None:
@@ -43,6 +44,8 @@ def load(
     optimizer: Any = None,
     epsilon: Callable[[Any], Any] | None = None,
     learning_rate: Callable[[Any], Any] | None = None,
+    mean: Callable[[Any], Any] | None = None,
+    likelihood: Likelihood | None = None,
 ) -> Any:
     """The state or regressor that `save` wrote, ready to go on learning.
 
@@ -50,16 +53,18 @@ def load(
 
     Args:
         path: the file.
-        kernel: a kernel built like the saved one, if that has a class of your own in it. Its
-            values are replaced by the saved ones.
+        kernel: a kernel built like the saved one, if that has a class of your own or a
+            `Transformed` in it. Its values are replaced by the saved ones.
         optimizer: the optimiser given to `Adaptive`.
         epsilon: the schedule given to `POG`.
         learning_rate: the schedule given to `Adaptive`.
+        mean: a mean of your own, built like the saved one. Its arrays are replaced too.
+        likelihood: the same, for a likelihood of your own.
     """
     path = _as_path(path)
     code = dict(kernel=kernel, optimizer=optimizer, epsilon=epsilon, learning_rate=learning_rate)
-    given = {name: value for name, value in code.items() if value is not None}
-    user_code.check_given(given)
+    code |= dict(mean=mean, likelihood=likelihood)
+    given = user_code.checked({name: value for name, value in code.items() if value is not None})
     header = archive.read(path)
     try:
         user_code.check_needs(header["needs"], header["kernels"], given)

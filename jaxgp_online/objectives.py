@@ -1,7 +1,8 @@
 """Training objectives. Each is a mean log density per row, to be maximised.
 
-All take `(model, X, y)`, are differentiable with the discrete choices held fixed, and ignore
-non-finite rows. They compute in float32 if `X` is float32, and otherwise in JAX's precision.
+All take `(model, X, y, weights=None)`, are differentiable with the discrete choices held fixed,
+and ignore the rows that `update` skips. For several outputs, a density is the row's joint one. They
+compute in float32 if `X` is float32, and otherwise in JAX's precision.
 """
 
 import jax.numpy as jnp
@@ -15,40 +16,48 @@ from ._verbs.stream import start_on, stream
 __all__ = ["dictionary", "exact", "prequential", "projected"]
 
 
-def prequential(model: Model, X: Data, y: Data) -> Array:
+def prequential(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
     """The mean log density of each row, as predicted before it is learnt.
 
     This is the bounded model's own marginal likelihood, and the exact one if nothing is pruned.
     Its gradient goes back through the whole scan.
     """
-    return _prequential(*start_on(model, X, y))
+    return _prequential(*start_on(model, X, y, weights))
 
 
-def dictionary(model: Model, X: Data, y: Data) -> Array:
+def dictionary(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
     """The exact marginal likelihood of the rows that end up in the dictionary.
 
     Both methods favour surprising rows, so this overstates the noise.
     """
-    return _dictionary(*start_on(model, X, y))
+    return _dictionary(*start_on(model, X, y, weights))
 
 
-def projected(model: Model, X: Data, y: Data) -> Array:
+def projected(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
     """The marginal likelihood of all rows under the sparse GP (FITC) on the final dictionary.
 
     Its gradient is all matrix products, so it suits thousands of rows.
     """
-    start, rows = start_on(model, X, y)
+    start, rows = start_on(model, X, y, weights)
     if start.model.method.half_life is not None:
         raise ValueError(
             "`projected` treats all rows as equally fresh, so it does not suit a half_life. "
             "Use `objectives.prequential`."
         )
+    if start.model.method.likelihood is not None:
+        raise ValueError(
+            "`projected` is a closed form for Gaussian noise. With a likelihood, use "
+            "`objectives.prequential`."
+        )
     return _projected(start, rows)
 
 
-def exact(model: Model, X: Data, y: Data) -> Array:
-    """The exact GP's marginal likelihood of all rows. It ignores capacity, and costs O(rows^3)."""
-    start, rows = start_on(model, X, y)
+def exact(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
+    """The exact GP's marginal likelihood of all rows. It ignores capacity, and costs O(rows^3).
+
+    With a likelihood there is no closed form, and this is `prequential` with nothing pruned.
+    """
+    start, rows = start_on(model, X, y, weights)
     if rows.length > MAX_CAPACITY:
         raise ValueError(
             f"`exact` factors a dense matrix, so it takes at most {MAX_CAPACITY} rows, but got "
@@ -65,12 +74,13 @@ def _final_dictionary(start: State, rows: Rows) -> Rows:
     """The kept points, chosen without derivatives but then read from `rows`."""
     state, info = stream(*lax.stop_gradient((start, rows)))
     _, _, numbers, mask = state.dictionary
-    counted = jnp.nonzero(info.status != int(Status.NON_FINITE), size=rows.length)[0]
+    counted = jnp.nonzero(info.status < int(Status.NON_FINITE), size=rows.length)[0]
     return rows.take(counted[jnp.where(mask, numbers, 0)])._replace(numbers=numbers, valid=mask)
 
 
 @compiled
 def _prequential(start: State, rows: Rows) -> Array:
+    rows = start.model.method.screened(rows)
     _, info = stream(start, rows)
     # A finite row that the model could not score must count against it, not drop out.
     failed = rows.valid & (info.status == int(Status.NON_FINITE))
@@ -91,4 +101,5 @@ def _projected(start: State, rows: Rows) -> Array:
 
 @compiled
 def _exact(method: Method, rows: Rows) -> Array:
+    rows = method.screened(rows)
     return _mean(evidence.exact(method, rows), rows)

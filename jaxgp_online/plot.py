@@ -64,6 +64,8 @@ def posterior(
             state.dictionary,
             state.num_features,
         )
+        if state.num_outputs:
+            raise ValueError("`posterior` draws one output. Plot each column of `predict`.")
     if width != 1:
         raise ValueError(
             f"`posterior` draws one input, but this state has {width}. "
@@ -101,12 +103,12 @@ def error(
         window: the number of latest rows in the mean. By default, a tenth of the stream.
         ax: the axes to draw on.
     """
-    mean, y = _column(info, "mean"), np.asarray(numbers("y", y), float)
-    if y.shape not in {mean.shape, (*mean.shape, 1)}:
-        raise ValueError(f"info covers {len(mean)} rows, but y has shape {y.shape}.")
-    rows = np.flatnonzero(_column(info, "status") != Status.NON_FINITE)
+    status, y = _column(info, "status"), np.asarray(numbers("y", y), float)
+    if y.shape[:1] != status.shape or y.size != np.size(info.mean):
+        raise ValueError(f"info covers {len(status)} rows, but y has shape {y.shape}.")
+    rows = np.flatnonzero(status < Status.NON_FINITE)
     window = max(len(rows) // 10, 1) if window is None else whole_number("window", window)
-    squares = (y.ravel() - mean)[rows] ** 2
+    squares = np.mean((y - np.reshape(info.mean, y.shape)).reshape(len(y), -1)[rows] ** 2, axis=1)
     ax = _line(ax, rows + 1, np.sqrt(_moving_mean(squares, window)), "rows seen", style)
     ax.set_ylabel(f"prequential RMSE, last {window} rows")
     return ax

@@ -11,6 +11,8 @@ PACKAGE = Path(__file__).parents[1] / "jaxgp_online"
 LAYERS = [
     "_base",
     "kernels",
+    "means",
+    "likelihoods",
     "_methods",
     "_verbs",
     "objectives",

@@ -30,8 +30,8 @@ from regressor_cases import (
 import jaxgp_online as gp
 from jaxgp_online._base.rows import Rows
 from jaxgp_online._estimators import learner
+from jaxgp_online._methods import Layout, Points
 from jaxgp_online._methods.sogp import variational
-from jaxgp_online._methods.state import Points
 
 EPOCH = 1.7e9
 
@@ -208,13 +208,13 @@ def test_the_variational_gradient_is_that_of_the_dense_formula(monkeypatch):
     monkeypatch.setattr(variational, "BLOCK_ROWS", 16)
     rng, count, size = np.random.default_rng(0), 40, 5
     inputs, targets = rng.normal(size=(64, 3)), np.r_[rng.normal(size=count), np.zeros(24)]
-    data = Rows(inputs, targets, np.arange(64), np.arange(64) < count)
+    data = Rows(inputs, targets, np.ones(64), np.arange(64), np.arange(64) < count)
     vector = np.r_[0.3 * rng.normal(size=4), -1.0, rng.normal(size=3 * (size + 1))]
 
     def build(vector):
         scales, mask = jnp.exp(vector[:5]), jnp.arange(size + 1) < size
         method = gp.SOGP(gp.kernels.RBF(scales[:3], scales[3]), scales[4], capacity=size)
-        return method, Points.empty(size + 1, 3, float)._replace(
+        return method, Points.empty(size + 1, Layout(3, (), float))._replace(
             columns=vector[5:].reshape(3, -1), mask=mask
         )
 

@@ -27,6 +27,21 @@ def identity_like(matrix: Array) -> Array:
     return jnp.eye(len(matrix), dtype=matrix.dtype)
 
 
+def outer(left: Array, right: Array) -> Array:
+    """The outer product, where either side may be a scalar: one output, and not several."""
+    return per_row(left, left.ndim + right.ndim) * right[(None,) * left.ndim]
+
+
+def per_row(values: Array, ndim: int) -> Array:
+    """`values`, with axes added to broadcast over the outputs of an array of `ndim` axes."""
+    return values[(..., *(None,) * (ndim - values.ndim))]
+
+
+def summed_squares(weights: Array) -> Array:
+    """Per slot, over the outputs if there are several."""
+    return weights**2 if weights.ndim == 1 else (weights**2).sum(axis=0)
+
+
 def restrict(matrix: Array, mask: Array) -> Array:
     """Zero the unused rows and columns."""
     return jnp.where(mask[:, None] & mask[None, :], matrix, 0)
@@ -133,7 +148,7 @@ def elimination(root: Edited, slot: Array) -> tuple[Outer, Array]:
     return (mirror, (row - root.row(slot)) / mirror[slot]), row
 
 
-def sound_pivots(factor: Array, matrix: Array) -> Array:
-    """Which pivots of a Cholesky factor kept most of their digits through cancellation."""
-    least = by_precision(matrix.dtype, float64=1e-6, float32=1e-3)
-    return jnp.diagonal(factor) ** 2 >= least * jnp.diagonal(matrix)
+def sound_pivots(factor: Array, diagonal: Array) -> Array:
+    """Which pivots of a Cholesky factor kept most of the digits of `diagonal`."""
+    least = by_precision(factor.dtype, float64=1e-6, float32=1e-3)
+    return jnp.diagonal(factor) ** 2 >= least * diagonal

@@ -30,9 +30,11 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def as_numbers(name: str, value: Values, *, per_input: bool = False) -> Leaf:
-    """`value` as a float array: a scalar or, if `per_input`, possibly a vector."""
-    wanted = "a number, or one number per input" if per_input else "a single number"
+def as_numbers(name: str, value: Values, *, axes: int = 0) -> Leaf:
+    """`value` as a float array with at most so many axes."""
+    wanted = ("a single number", "a number, or one number per input or output", "a matrix at most")[
+        axes
+    ]
     array: Leaf
     if is_traced(value):
         array = jnp.asarray(value) * 1.0
@@ -41,13 +43,20 @@ def as_numbers(name: str, value: Values, *, per_input: bool = False) -> Leaf:
             array = np.asarray(value).astype(np.float64, casting="same_kind")
         except (TypeError, ValueError):
             raise TypeError(f"{name} must be {wanted}, but got {value!r}.") from None
-    if array.ndim > per_input or array.size == 0:
+    if array.ndim > axes or array.size == 0:
         raise ValueError(f"{name} must be {wanted}, but got an array of shape {array.shape}.")
     return array
 
 
+def finite(name: str, value: Values, *, axes: int = 0) -> Leaf:
+    array = as_numbers(name, value, axes=axes)
+    if not (is_traced(array) or np.isfinite(array).all()):
+        raise ValueError(f"{name} must be finite, but got {value!r}.")
+    return array
+
+
 def positive(name: str, value: Values, *, per_input: bool = False, or_zero: bool = False) -> Leaf:
-    array = as_numbers(name, value, per_input=per_input)
+    array = as_numbers(name, value, axes=per_input)
     if is_traced(array):
         return array
     if not np.all(np.isfinite(array) & ((array >= 0) if or_zero else (array > 0))):

@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from .control import is_traced
+from .linalg import per_row
 
 # Outside a trace it is NumPy's, since JAX would compile something for each new length.
 Field = Any
@@ -22,16 +23,19 @@ class Rows(NamedTuple):
     """Rows of a stream. Only the `valid` ones count: the others are padding or unusable."""
 
     inputs: Field
-    targets: Field
+    targets: Field  # of shape (rows,) or (rows, outputs)
+    weights: Field  # each divides its row's noise variance
     numbers: Field  # each row's place in its stream
     valid: Field
 
     @classmethod
-    def of(cls, X: Field, y: Field, first: int = 0) -> "Rows":
-        """Rows that are valid where finite, and numbered from `first`."""
-        xp = _namespace(X, y)
-        valid = xp.isfinite(X).all(axis=1) & xp.isfinite(y)
-        return cls(X, y, xp.cumsum(valid, dtype=counter_dtype(X.dtype)) + (first - 1), valid)
+    def of(cls, X: Field, y: Field, weights: Field = None) -> "Rows":
+        """Rows that are valid where they are finite and have a positive weight."""
+        xp = _namespace(X, y, weights)
+        weights = xp.ones(X.shape[0], X.dtype) if weights is None else weights
+        valid = xp.isfinite(X).all(axis=1) & xp.isfinite(y).all(axis=tuple(range(1, y.ndim)))
+        valid &= xp.isfinite(weights) & (weights > 0)
+        return cls(X, y, weights, xp.cumsum(valid, dtype=counter_dtype(X.dtype)) - 1, valid)
 
     @property
     def length(self) -> int:
@@ -59,7 +63,9 @@ class Rows(NamedTuple):
         if stand_in is None:
             stand_in = jnp.where(self.valid.any(), jnp.asarray(self.inputs)[self.valid.argmax()], 0)
         inputs = jnp.where(self.valid[:, None], self.inputs, stand_in[None, :])
-        return self._replace(inputs=inputs, targets=jnp.where(self.valid, self.targets, 0))
+        # 1 is a target that nearly every likelihood supports.
+        targets = jnp.where(per_row(self.valid, self.targets.ndim), self.targets, 1)
+        return Rows(inputs, targets, jnp.where(self.valid, self.weights, 1), *self[3:])
 
 
 def pad(array: Field, length: int) -> Field:
@@ -147,19 +153,24 @@ def shaped_inputs(X: Array, width: int) -> Array:
     return X
 
 
-def shaped_targets(y: Array, count: int) -> Array:
-    if y.shape not in ((count,), (count, 1)):
+def shaped_targets(y: Array, count: int, outputs: tuple[int, ...] = ()) -> Array:
+    single = outputs in ((), (1,))
+    if y.shape != (count, *outputs) and not (single and y.shape in ((count,), (count, 1))):
+        wanted = "one target" if single else f"{outputs[0]} targets"
         raise ValueError(
-            f"y must hold one target for each of the {count} row(s) of X, but has shape {y.shape}. "
-            "For several targets, keep a state for each, or use `OnlineGPRegressor`."
+            f"y must hold {wanted} for each of the {count} row(s) of X, but has shape {y.shape}. "
+            "The number of targets is set by `init(model, num_features, num_outputs=...)`."
         )
-    return y.reshape(count)
+    return y.reshape(count, *outputs)
 
 
-def as_rows(X: Array, y: Array, width: int, dtype: DTypeLike) -> Rows:
-    """Arrays of numbers as rows of `width` inputs."""
-    X = shaped_inputs(X, width)
-    return Rows.of(cast(X, dtype), cast(shaped_targets(y, X.shape[0]), dtype))
+def shaped_weights(weights: Array, count: int) -> Array:
+    if weights.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"weights must hold one number for each of the {count} row(s) of X, but has shape "
+            f"{weights.shape}. The outputs of a row share its weight."
+        )
+    return weights.reshape(count)
 
 
 def cast(array: Array, dtype: DTypeLike) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 from .._base.blas import one_blas_thread
 from .._base.control import compiled
 from .._base.rows import Rows
+from .._methods import Layout
 from .._tuning.reservoir import Reservoir
 from .._verbs.stream import stream
 from . import retuning
@@ -45,7 +46,7 @@ class Learner(NamedTuple):
     @classmethod
     def empty(cls, num_features: int) -> "Learner":
         far = np.full(num_features, np.inf)
-        reservoir = Reservoir.empty(RESERVOIR_ROWS, num_features, np.float64)
+        reservoir = Reservoir.empty(RESERVOIR_ROWS, Layout(num_features, (), np.float64))
         return cls(None, reservoir, Monitor(), 0, np.zeros(num_features), far, -far)
 
     @property

@@ -1,5 +1,6 @@
 """The regressor's public face: scikit-learn's calls and river's."""
 
+import importlib
 import math
 import threading
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from .._base.control import is_traced
 from .._base.parameters import whole_number
 from .._base.rows import Data
+from .._methods import Layout
 from .._storage import pickles, upgrades
 from .._storage.records import build, describe
 from .._verbs.checks import cast_model
@@ -195,10 +197,10 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def as_river(self) -> Any:
         """This regressor as a `river.base.Regressor`. The two share what they learn."""
         try:
-            from .river_adapter import RiverRegressor
+            adapter = importlib.import_module(".river_adapter", __package__)  # an optional plug-in
         except ModuleNotFoundError as error:
             raise ImportError("`as_river` needs river: run `pip install river`.") from error
-        return RiverRegressor.wrapping(self)
+        return adapter.RiverRegressor.wrapping(self)
 
     @property
     def kernel_(self) -> Any:
@@ -267,7 +269,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         options = self.method, self.capacity, self.kernel, self.half_life
         settings = Settings.checked(*options, _seed(self.random_state))
         if self.kernel is not None:
-            cast_model(settings.model(self.kernel, 1.0), inputs.width, np.dtype(float))
+            cast_model(settings.model(self.kernel, 1.0), Layout(inputs.width, (), np.dtype(float)))
         return Learnt.empty(settings, inputs, targets)
 
 

@@ -86,7 +86,7 @@ def _refit(
         starts.append(stream(empty, random_subset(centred, _DICTIONARY_ROWS, settings.seed))[0])
     fewest, most = _SPARSE_EVALUATIONS
     affordable = _SPARSE_WORK / (rows.length * max(settings.capacity, 200) ** 2)
-    evaluations = max(fewest, int(min(2 * novelty, 1) * min(most, affordable)))
+    evaluations = max(fewest, int((1 if drifted else min(2 * novelty, 1)) * min(most, affordable)))
     space = settings.space(rows)
     model, dictionary = search.tune_sparsely(space, starts, centred.padded(size), evaluations)
     return Fit(absorb(init(model, dictionary=dictionary), centred.inputs, centred.targets), offset)

@@ -7,9 +7,11 @@ from .sogp import SOGP
 from .state import (
     Dictionary,
     Info,
+    Layout,
     Points,
     State,
     Status,
+    layout_of,
     points_of,
     with_learnt,
     with_model,

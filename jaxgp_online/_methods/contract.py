@@ -7,24 +7,18 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.typing import DTypeLike
+from jax import Array
 
-from .._base.control import precise, when
+from .._base.control import all_finite, precise, select, when
 from .._base.parameters import (
-    Leaf,
     Parameterised,
-    Values,
-    log_of,
-    natural,
-    positive,
     same_form,
     same_values,
     whole_number,
 )
 from .._base.rows import Rows, counter_dtype
-from ..kernels import Kernel
-from .state import Info, Points, State, Status, advanced, points_of
+from .observation import Process
+from .state import Info, Layout, Points, Site, State, Status, advanced, points_of
 
 MAX_CAPACITY = 10_000
 Posterior = Any  # each method's own tree of arrays, with an attribute `points`
@@ -39,7 +33,7 @@ class Model(Parameterised):
         """The SOGP, POG or ExactGP that holds the hyperparameters."""
 
     @abc.abstractmethod
-    def start(self, num_features: int, dtype: DTypeLike, dictionary: Array | None) -> State:
+    def start(self, layout: Layout, dictionary: Array | None) -> State:
         """The state before any row."""
 
     @abc.abstractmethod
@@ -80,26 +74,13 @@ class Forecast(NamedTuple):
         return self.unexplained + (self.uncertain**2).sum(-1)
 
 
-class Method(Model):
+class Method(Process, Model):
     """A way to keep a posterior. It supplies the abstract methods below."""
 
-    kernel: Kernel
-    log_noise_variance: Leaf
-    half_life: Leaf
     capacity: int = eqx.field(static=True)
-    noise_variance = natural("noise_variance")
 
-    def __init__(
-        self, kernel: Kernel, noise_variance: Values, capacity: int, half_life: Values | None
-    ) -> None:
-        if not isinstance(kernel, Kernel):
-            raise TypeError(
-                "kernel must be a kernel object such as `jaxgp_online.kernels.RBF()`, but got "
-                f"{kernel!r}. For a formula of your own, subclass `kernels.Kernel`."
-            )
-        self.kernel = kernel
-        self.log_noise_variance = log_of("noise_variance", noise_variance)
-        self.half_life = None if half_life is None else positive("half_life", half_life)
+    def __init__(self, capacity: int, *process: Any) -> None:
+        Process.__init__(self, *process)
         self.capacity = whole_number("capacity", capacity)
         if self.capacity > MAX_CAPACITY:
             raise ValueError(
@@ -109,7 +90,7 @@ class Method(Model):
             )
 
     @abc.abstractmethod
-    def prior(self, num_features: int, dtype: DTypeLike, dictionary: Array | None) -> Posterior:
+    def prior(self, layout: Layout, dictionary: Array | None) -> Posterior:
         """The posterior before any row."""
 
     @abc.abstractmethod
@@ -117,8 +98,10 @@ class Method(Model):
         """Predict the rows `X`, whose row numbers are `now` (one for all, or one each)."""
 
     @abc.abstractmethod
-    def learn(self, posterior: Posterior, forecast: Forecast, row: Rows) -> tuple[Posterior, Array]:
-        """The next posterior, which is the same unless the row is valid, and the status."""
+    def learn(
+        self, posterior: Posterior, forecast: Forecast, row: Rows, site: Site
+    ) -> tuple[Posterior, Array]:
+        """Learn a row through its site, unless it is invalid, and give its status."""
 
     @abc.abstractmethod
     def learn_block(self, old: Posterior, rows: Rows) -> tuple[Posterior, Info, Array]:
@@ -159,31 +142,32 @@ class Method(Model):
         """Whether passes that rewrite a large matrix in place take much of its time."""
         return False
 
-    def start(self, num_features: int, dtype: DTypeLike, dictionary: Array | None) -> State:
-        posterior = self.prior(num_features, dtype, dictionary)
-        return State(self, jnp.zeros((), counter_dtype(dtype)), posterior)
+    def start(self, layout: Layout, dictionary: Array | None) -> State:
+        posterior = self.prior(layout, dictionary)
+        return State(self, jnp.zeros((), counter_dtype(layout.dtype)), posterior)
 
     def predict(self, state: State, X: Array) -> Forecast:
         return self.forecast(state._posterior, X, state.num_seen)
 
     def step(self, state: State, row: Rows) -> tuple[State, Info]:
         known = jnp.isfinite(row.inputs).all()  # a row whose target is missing is still predicted
-        x, y = (
-            jnp.where(known, row.inputs, points_of(state).anchor),
-            jnp.where(row.valid, row.targets, 0),
-        )
+        x = jnp.where(known, row.inputs, points_of(state).anchor)
+        skipped = jnp.where(row.weights == 0, code(Status.ZERO_WEIGHT), code(Status.NON_FINITE))
+        weight = jnp.where((row.weights > 0) & jnp.isfinite(row.weights), row.weights, 1)
+        row = self.screened(row.take(None)).filled(x).take(0)
+        row = row._replace(weights=weight, numbers=state.num_seen)
         forecast = Forecast(*(part[0] for part in self.predict(state, x[None])))
-        variance = forecast.variance + self.noise_variance
-        density = log_density(y - forecast.mean, variance)
-        valid = row.valid & jnp.isfinite(density)
-        row = Rows(x, y, state.num_seen, valid)
-        posterior, status = self.learn(state._posterior, forecast, row)
+        mean, variance, density = self.score(row, forecast.mean, forecast.variance)
+        site = self.site(row, forecast.mean, forecast.variance)
+        valid = row.valid & all_finite((density, site, self.unit_noise / site.weight))
+        site = select(valid, site, Site(forecast.mean, jnp.ones_like(weight)))
+        posterior, status = self.learn(state._posterior, forecast, row._replace(valid=valid), site)
         info = Info(
-            jnp.where(known, forecast.mean, jnp.nan),
+            jnp.where(known, mean, jnp.nan),
             jnp.where(known, variance, jnp.nan),
             jnp.where(valid, density, 0),
             posterior.points.size,
-            jnp.where(valid, status, code(Status.NON_FINITE)),
+            jnp.where(valid, status, skipped),
         )
         return advanced(state, posterior, valid), info
 
@@ -207,31 +191,11 @@ class Method(Model):
             return _refactor_if_changed(self, State(old, state.num_seen, state._posterior))
         return self.merge([state])
 
-    def gram(self, A: Array, B: Array) -> Array:
-        return self.kernel._gram(A, B)
-
-    def prior_variance(self, X: Array) -> Array:
-        return self.kernel._diagonal(X)
-
-    def cross(self, points: Points, X: Array) -> Array:
-        return jnp.where(points.mask[None, :], self.gram(X, points.inputs), 0)
-
-    def own_gram(self, points: Points) -> Array:
-        """The slots' Gram matrix, with finite nonsense in the unused rows and columns."""
-        inputs = jnp.where(points.mask[:, None], points.inputs, points.anchor[None, :])
-        return self.gram(inputs, inputs)
-
-    def faded_gram(self, points: Points) -> Array:
-        """The covariance of the function at each slot's input, as it was at that slot's row."""
-        gram = self.own_gram(points)
-        if self.half_life is None:
-            return gram
-        return gram * self.persistence(points.numbers[:, None] - points.numbers[None, :])
-
-    def persistence(self, rows_apart: Array) -> Array:
-        """The correlation between the function now and itself some rows earlier."""
-        half_life = lax.stop_gradient(self.half_life)
-        return jnp.exp2(-jnp.abs(rows_apart).astype(half_life.dtype) / (2 * half_life))
+    def block_info(self, rows: Rows, mean: Array, variance: Array, *codes: Array) -> Info:
+        """From the predictions of f, the model order and the status."""
+        size, status = (jnp.broadcast_to(a, rows.valid.shape).astype(jnp.int32) for a in codes)
+        scores = jax.vmap(self.score)(rows, mean, variance)
+        return Info(*scores, size, status)
 
     def drift_angle(self, key: Array, ages: Array) -> Array:
         """A random angle whose mean cosine is the correlation of a kept row with the present."""
@@ -240,7 +204,7 @@ class Method(Model):
 
 def _assumptions(method: Method) -> tuple:
     """All that a posterior's factors depend on, besides the rows."""
-    return method.kernel, method.log_noise_variance, method.half_life
+    return method.kernel, method.mean, method.unit_noise, method.half_life
 
 
 @jax.custom_jvp
@@ -268,14 +232,5 @@ def pooled_points(states: Sequence[State]) -> Points:
     return Points(*(jnp.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
 
 
-def log_density(residual: Array, variance: Array) -> Array:
-    return -0.5 * (residual**2 / variance + jnp.log(2 * jnp.pi * variance))
-
-
 def code(status: Status) -> Array:
     return jnp.asarray(int(status), jnp.int32)
-
-
-def block_info(y: Array, mean: Array, variance: Array, size: Array, status: Array) -> Info:
-    size, status = (jnp.broadcast_to(part, y.shape).astype(jnp.int32) for part in (size, status))
-    return Info(mean, variance, log_density(y - mean, variance), size, status)

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .state import State, points_of
 
@@ -10,17 +10,31 @@ _NUM_FEATURES = 2048  # one draw's covariance is then within about 2% of the ker
 
 
 def new_draw(state: State, key: Array) -> tuple[Array, Array]:
-    """What fixes a draw: the key of its prior part, and the weights of its correction."""
-    prior_key, weight_key = jax.random.split(key)
-    points = state._posterior.points
-    at_slots = _prior_draw(state, prior_key, points.inputs, state.num_seen - points.numbers)
-    at_slots = jnp.where(points.mask, at_slots, 0)
-    return prior_key, state.model.method.draw_weights(state._posterior, at_slots, weight_key)
+    """For each output, the key of a draw's prior part and the weights of its correction."""
+    method, posterior, points = state.model.method, state._posterior, points_of(state)
+
+    def one_output(key: Array, weights: Array) -> tuple[Array, Array]:
+        prior_key, weight_key = jax.random.split(key)
+        ages = state.num_seen - points.numbers
+        at_slots = jnp.where(
+            points.mask, _prior_draw(state, prior_key, points.filled_inputs, ages), 0
+        )
+        own = posterior._replace(weights=weights)
+        return prior_key, method.draw_weights(own, at_slots, weight_key)
+
+    if not points.outputs:
+        return one_output(key, posterior.weights)
+    return jax.vmap(one_output)(jax.random.split(key, points.outputs), posterior.weights)
 
 
 def draw_at(state: State, key: Array, weights: Array, X: Array) -> Array:
-    cross = state.model.method.predict(state, X).cross
-    return _prior_draw(state, key, X, jnp.zeros(1, state.num_seen.dtype)) + cross @ weights
+    method, outputs = state.model.method, points_of(state).outputs
+
+    def prior_draw(key: Array) -> Array:
+        return _prior_draw(state, key, X, jnp.zeros(1, state.num_seen.dtype))
+
+    prior = lax.map(prior_draw, key).T if outputs else prior_draw(key)
+    return method.prior_mean(X, outputs) + prior + method.predict(state, X).cross @ weights.T
 
 
 def _prior_draw(state: State, key: Array, X: Array, ages: Array) -> Array:

@@ -11,14 +11,17 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._base.control import all_finite, leading, precise, select, when
-from .._base.linalg import Edited, elimination, squared_norms
+from .._base.linalg import Edited, elimination, outer, per_row, squared_norms
 from .._base.parameters import Leaf, Values, one_of, positive, whole_number
 from .._base.rows import Rows
 from ..kernels import Kernel
-from .contract import Forecast, Method, block_info, code
-from .state import Info, Status
+from ..likelihoods import Likelihood
+from .contract import Forecast, Method, code
+from .observation import Mean
+from .state import Info, Points, Site, Status
 from .subset import ExactPosterior, SubsetMethod
 
+Newest = tuple[Array, Array]  # the input and the weight of a site
 Schedule = Callable[[Array], ArrayLike]
 
 # Removals let rounding build up in W. It is factored afresh on a row count that vmapped streams
@@ -37,21 +40,21 @@ class _Round(NamedTuple):
 class _Gaps(NamedTuple):
     """How two Gaussians differ, with v the sum of their variances."""
 
-    means: Array  # the squared gap between the means, over v
+    means: Array  # the squared gap between the means, over v, averaged over the outputs
     variances: Array  # the gap between the variances, over v
-    relevance: Array | float
+    multiplicity: Array | float  # the number of outputs, less what has faded
 
     @property
     def divergence(self) -> Array:
         """-4 log(1 - H^2), for H their Hellinger distance. Accurate when H is tiny."""
-        return self.relevance * (self.means - jnp.log1p(-(self.variances**2)))
+        return self.multiplicity * (self.means - jnp.log1p(-(self.variances**2)))
 
     def exceed(self, divergence: Array) -> Array:
         """A test of `self.divergence > divergence` without the logarithm, which is not vectorised.
 
         It may err towards false, where the two agree to rounding.
         """
-        slack, gap = self.means - divergence / self.relevance, self.variances**2
+        slack, gap = self.means - divergence / self.multiplicity, self.variances**2
         margin = 4 * jnp.finfo(slack.dtype).eps
         return (slack + gap > 0) | (1 - gap + margin < jnp.exp(slack))
 
@@ -74,6 +77,8 @@ class POG(SubsetMethod):
             one by one.
         max_removals: the most removals per row, or `None` for no limit.
         half_life: the number of rows over which old evidence fades by half, or `None`.
+        mean: the prior mean, a callable of one point, or `None` for zero.
+        likelihood: one of `likelihoods`, or `None` for Gaussian noise.
 
     Example:
         model = gp.POG(gp.kernels.RBF(), noise_variance=0.1, capacity=100, epsilon=0.01)
@@ -99,8 +104,10 @@ class POG(SubsetMethod):
         budget: str = "total",
         max_removals: int | None = None,
         half_life: Values | None = None,
+        mean: Mean | None = None,
+        likelihood: Likelihood | None = None,
     ) -> None:
-        Method.__init__(self, kernel, noise_variance, capacity, half_life)
+        Method.__init__(self, capacity, kernel, noise_variance, half_life, mean, likelihood)
         self._schedule = epsilon if callable(epsilon) else None
         self._epsilon = None if callable(epsilon) else positive("epsilon", epsilon, or_zero=True)
         self.distance = one_of("distance", distance, ("process", "newest"))
@@ -118,15 +125,18 @@ class POG(SubsetMethod):
         return 16 if self.capacity >= 300 else super().block_size
 
     def learn(
-        self, posterior: ExactPosterior, forecast: Forecast, row: Rows
+        self, posterior: ExactPosterior, forecast: Forecast, row: Rows, site: Site
     ) -> tuple[ExactPosterior, Array]:
-        unchanged, _, first = POG._preview(*lax.stop_gradient((self, posterior, forecast, row)))
         size, now, valid = posterior.points.size, row.numbers, row.valid
+        frozen = lax.stop_gradient((self, posterior, forecast, site))
+        unchanged, _, first = POG._preview(*frozen, now)
         status = _status(self._allows(first.distance, 0.0, 0, size + 1, now), size == self.capacity)
 
         def add_and_prune(posterior: ExactPosterior) -> ExactPosterior:
-            grown = self._append(posterior, forecast, row)
-            return _prune(self, grown, row.inputs, now, first, status != code(Status.ADDED))
+            grown = self._append(posterior, forecast, row, site)
+            return _prune(
+                self, grown, (row.inputs, site.weight), now, first, status != code(Status.ADDED)
+            )
 
         posterior = when(valid & ~unchanged, add_and_prune, posterior)
         return when(valid & self._is_stale(posterior, now), self._refresh, posterior), status
@@ -134,26 +144,31 @@ class POG(SubsetMethod):
     def learn_block(self, old: ExactPosterior, rows: Rows) -> tuple[ExactPosterior, Info, Array]:
         """Rows that are removed as soon as they are added leave the posterior as it was."""
         forecast = self.forecast(old, rows.inputs, rows.numbers)
-        unchanged, status, _ = jax.vmap(functools.partial(self._preview, old))(forecast, rows)
-        variance = forecast.variance + self.noise_variance
-        info = block_info(rows.targets, forecast.mean, variance, old.points.size, status)
-        easy = unchanged & ~self._is_stale(old, rows.numbers) & jnp.isfinite(info.log_density)
-        return old, info, leading(rows.valid & easy)
+        sites = jax.vmap(self.site)(rows, forecast.mean, forecast.variance)
+        preview = jax.vmap(functools.partial(self._preview, old))
+        unchanged, status, _ = preview(forecast, sites, rows.numbers)
+        info = self.block_info(rows, forecast.mean, forecast.variance, old.points.size, status)
+        finite = jnp.isfinite(info.log_density + sites.weight + self.unit_noise / sites.weight)
+        return (
+            old,
+            info,
+            leading(rows.valid & finite & unchanged & ~self._is_stale(old, rows.numbers)),
+        )
 
     def _preview(
-        self, posterior: ExactPosterior, forecast: Forecast, row: Rows
+        self, posterior: ExactPosterior, forecast: Forecast, site: Site, now: Array
     ) -> tuple[Array, Array, _Round]:
         """The first round of DHMP on a new row, without touching W.
 
         Returns whether the posterior would end as it is, the status that the row then has, and
         that round's weakest point.
         """
-        points, noise = posterior.points, self._row_noise(forecast.prior)
-        y, now = row.targets, row.numbers
+        points, noise = posterior.points, self._row_noise(forecast.prior, site.weight)
         total, smoother = forecast.variance + noise, forecast.explained @ posterior.whitener
-        weight, narrowed = (y - forecast.mean) / total, noise + noise * forecast.variance / total
+        weight = (site.target - forecast.mean) / total
+        narrowed = noise + noise * (forecast.variance / total)
         old = self._gaps(
-            posterior.weights - smoother * weight,
+            posterior.weights - outer(weight, smoother),
             posterior.precision + smoother**2 * (1 / total),
             posterior.noise,
             (smoother * (noise / total), narrowed),
@@ -186,18 +201,22 @@ class POG(SubsetMethod):
 
         `newest` holds A^-1 k and the noisy variance at the newest input.
         """
-        residual_variance = 1 / precision
+        residual_variance, outputs = 1 / precision, weights.size // precision.size
+        squares = (weights**2).sum(axis=tuple(range(weights.ndim - precision.ndim)))
         if self.distance == "newest":
             smoother, total = newest
             widening = smoother**2 * residual_variance
             pooled = 1 / (2 * total + widening)
-            return _Gaps(widening * residual_variance * weights**2 * pooled, widening * pooled, 1.0)
+            share = widening * pooled
+            return _Gaps(squares * residual_variance * share / outputs, share, outputs)
         # Dropping a row moves the posterior through f at its own input alone.
         leverage = jnp.maximum(1 - noise * precision, jnp.finfo(weights.dtype).eps)
         variances = leverage / (2 - leverage)
         # With a half-life, what counts is the effect on the function as it is now.
         relevance = 1.0 if self.half_life is None else self.persistence(age) ** 2
-        return _Gaps(weights**2 * residual_variance * variances, variances, relevance)
+        return _Gaps(
+            squares * residual_variance * variances / outputs, variances, outputs * relevance
+        )
 
     def _allows(
         self, distance: Array, spent: Array | float, removed: Array | int, size: Array, now: Array
@@ -210,25 +229,43 @@ class POG(SubsetMethod):
         limit = self.slots if self.max_removals is None else self.max_removals
         return (epsilon > 0) & (cost <= epsilon) & (size > 1) & (removed < limit)
 
-    def _weakest_at(self, posterior: ExactPosterior, x: Array, now: Array) -> _Round:
+    def _weakest_at(self, posterior: ExactPosterior, newest: Newest, now: Array) -> _Round:
+        x, weight = newest
         forecast = self.forecast(posterior, x[None], now)
-        total = forecast.variance[0] + self._row_noise(forecast.prior[0])
+        total = forecast.variance[0] + self._row_noise(forecast.prior[0], weight)
         return self._weakest(posterior, forecast.explained[0] @ posterior.whitener, total, now)
 
     def shrink(self, posterior: ExactPosterior, now: Array) -> ExactPosterior:
         judge = self.replace(distance="process")  # no input is the newest here
 
         def remove_weakest(posterior: ExactPosterior) -> ExactPosterior:
-            return _remove(posterior, judge._weakest_at(posterior, posterior.points.anchor, now)[0])
+            unread = posterior.points.anchor, jnp.ones_like(self.unit_noise)
+            return _remove(posterior, judge._weakest_at(posterior, unread, now).slot)
 
         return lax.while_loop(lambda p: p.points.size > self.capacity, remove_weakest, posterior)
 
     def _is_stale(self, posterior: ExactPosterior, now: Array) -> Array:
-        return (now % _REFRESH_ROWS == 0) & (posterior.edits >= _REFRESH_EDITS)
+        enough = _REFRESH_EDITS if self.likelihood is None else 1
+        return (now % _REFRESH_ROWS == 0) & (posterior.edits >= enough)
+
+    def _resited(self, posterior: ExactPosterior) -> Points:
+        """The kept rows, with sites chosen again from their leave-one-out predictions.
+
+        This is a sweep of expectation propagation. Without it, an early outlier that passed for
+        signal would stay for good, since the rows that contradict it look like outliers and go.
+        """
+        rows = posterior.points.rows.filled()
+        forecast = self.forecast(posterior, rows.inputs, rows.numbers)
+        unlearnt = jnp.where(rows.valid, posterior.noise * posterior.precision, 1)
+        variance = forecast.variance / unlearnt
+        mean = forecast.mean - per_row(variance, forecast.mean.ndim) * posterior.weights.T
+        target, weight = jax.vmap(self.site)(rows, mean, variance)
+        return posterior.points._replace(site_targets=target.T, site_weights=weight)
 
     def _refresh(self, posterior: ExactPosterior) -> ExactPosterior:
-        fresh = self._factor(posterior.points)
-        return select(all_finite(fresh.precision), fresh, posterior._replace(edits=fresh.edits))
+        points = posterior.points if self.likelihood is None else self._resited(posterior)
+        fresh = self._factor(points)
+        return select(all_finite(fresh), fresh, posterior._replace(edits=fresh.edits))
 
 
 def _hellinger(divergence: Array) -> Array:
@@ -249,16 +286,16 @@ def _status(allowed: Array, full: ArrayLike) -> Array:
 def _remove(posterior: ExactPosterior, slot: Array) -> ExactPosterior:
     points, before = posterior.points.remove(slot), Edited(posterior.whitener)
     # Read in a branch of its own, W can then be rewritten in place; otherwise XLA copies it.
-    zeros, used = jnp.zeros_like(posterior.weights), posterior.points.mask[slot]
+    zeros, used = jnp.zeros_like(posterior.noise), posterior.points.mask[slot]
     term, row = when(used, lambda _: elimination(before, slot), ((zeros, zeros), zeros))
     whitener = before.plus(*term).value(points.mask)
-    weights = posterior.weights - row * (posterior.weights[slot] / row[slot])
+    weights = posterior.weights - outer(posterior.weights[..., slot] / row[slot], row)
     # Subtracting saves a pass over W, unless it cancels most of the digits.
     precision = (posterior.precision - row**2).at[slot].set(0)
     cancelled = (precision < 1e-2 * posterior.precision).at[slot].set(False).any()
     return ExactPosterior(
         points,
-        weights.at[slot].set(0),
+        weights.at[..., slot].set(0),
         whitener,
         when(cancelled, lambda _: squared_norms(whitener, 0), precision),
         posterior.noise,
@@ -267,14 +304,14 @@ def _remove(posterior: ExactPosterior, slot: Array) -> ExactPosterior:
 
 
 def _dhmp(
-    model: POG, posterior: ExactPosterior, x: Array, now: Array, first: _Round, start: Array
+    model: POG, posterior: ExactPosterior, newest: Newest, now: Array, first: _Round, start: Array
 ) -> ExactPosterior:
     """If `start`, remove the `first` point, and then as many more as `epsilon` allows."""
 
     def remove_one(carry: tuple) -> tuple:
         _, before, weakest, spent = carry
         after, spent = _remove(before, weakest.slot), spent + weakest.distance
-        weakest, size = model._weakest_at(after, x, now), after.points.size
+        weakest, size = model._weakest_at(after, newest, now), after.points.size
         goes_on = model._allows(weakest.distance, spent, posterior.points.size - size, size, now)
         return goes_on, after, weakest, spent
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from .._base.linalg import per_row
 from .._base.rows import Rows, counter_dtype
 
 
@@ -21,14 +22,15 @@ class Status(enum.IntEnum):
     PRUNED = 4  # POG learnt it, then removed points (perhaps this one) within `epsilon`
     FORCED = 5  # POG learnt it, and `capacity` forced a removal that `epsilon` did not allow
     FULL = 6  # ExactGP is full and skipped it
-    NON_FINITE = 7  # it holds NaN or infinity, or values that overflow, and was skipped
+    NON_FINITE = 7  # skipped for NaN, overflow, a negative weight or an impossible target
+    ZERO_WEIGHT = 8  # it was skipped, as its weight asked
 
 
 class Info(NamedTuple):
     """Per row: the prediction made before learning it, and what learning it did.
 
-    `variance` includes the noise. A non-finite row has a `log_density` of 0, so sums ignore it;
-    its `mean` and `variance` are NaN only if its input is not finite.
+    `mean` and `variance` describe the target. A skipped row has a `log_density` of 0, so sums
+    ignore it; its `mean` and `variance` are NaN only if its input is not finite.
     """
 
     mean: Array
@@ -50,26 +52,59 @@ class Dictionary(NamedTuple):
     mask: Array
 
 
+class Layout(NamedTuple):
+    """The form of the rows that a state takes."""
+
+    num_features: int
+    outputs: tuple[int, ...]  # the shape of one row's targets
+    dtype: DTypeLike
+
+
+class Site(NamedTuple):
+    """The Gaussian row that stands in for a row. With Gaussian noise, it is the row itself."""
+
+    target: Array
+    weight: Array
+
+
 class Points(NamedTuple):
     """The dictionary as the methods hold it: in slots, each reused where it lies."""
 
     columns: Array  # the inputs, transposed so that kernels vectorise along the slots
-    targets: Array
+    targets: Array  # of shape (slots,) or (outputs, slots)
+    weights: Array
+    site_targets: Array
+    site_weights: Array
     numbers: Array  # of the rows in their stream
     mask: Array
 
     @classmethod
-    def empty(cls, slots: int, num_features: int, dtype: DTypeLike) -> "Points":
-        columns, numbers = (
-            jnp.zeros((num_features, slots), dtype),
-            jnp.full(slots, -1, counter_dtype(dtype)),
-        )
-        return cls(columns, jnp.zeros(slots, dtype), numbers, jnp.zeros(slots, bool))
+    def empty(cls, slots: int, layout: Layout) -> "Points":
+        num_features, outputs, dtype = layout
+        columns, targets = (jnp.zeros((*n, slots), dtype) for n in ((num_features,), outputs))
+        numbers = jnp.full(slots, -1, counter_dtype(dtype))
+        ones = jnp.ones(slots, dtype)
+        return cls(columns, targets, ones, targets, ones, numbers, numbers >= 0)
 
     @classmethod
     def of(cls, rows: Rows) -> "Points":
-        rows = rows.filled()
-        return cls(rows.inputs.T, rows.targets, rows.numbers, rows.valid)
+        X, y, weights, numbers, valid = rows.filled()
+        y = jnp.where(per_row(valid, y.ndim), y, 0)
+        return cls(X.T, y.T, weights, y.T, weights, numbers, valid)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.inputs, self.targets.T, self.weights, self.numbers, self.mask)
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The shape of one row's targets."""
+        return self.targets.shape[self.mask.ndim - 1 : -1]
+
+    @property
+    def filled_inputs(self) -> Array:
+        """With a point of the dictionary in the unused slots."""
+        return jnp.where(self.mask[:, None], self.inputs, self.anchor[None, :])
 
     @property
     def inputs(self) -> Array:
@@ -91,10 +126,12 @@ class Points(NamedTuple):
     def holds(self, number: Array) -> Array:
         return (self.mask & (self.numbers == number)).any()
 
-    def insert(self, slots: Array, rows: Rows) -> "Points":
+    def insert(self, slots: Array, rows: Rows, sites: Site) -> "Points":
         """Fill one slot with a row, or several. A slot past the end is ignored."""
-        values = zip(self, (rows.inputs.T, rows.targets, rows.numbers, True), strict=True)
-        return Points(*(field.at[..., slots].set(value, mode="drop") for field, value in values))
+        X, y, weights, numbers, _ = rows
+        new = X.T, y.T, weights, sites.target.T, sites.weight, numbers, True
+        pairs = zip(self, new, strict=True)
+        return Points(*(field.at[..., slots].set(value, mode="drop") for field, value in pairs))
 
     def remove(self, slot: Array) -> "Points":
         return self._replace(mask=self.mask.at[slot].set(False))
@@ -110,19 +147,20 @@ class Points(NamedTuple):
         """Works along the last axis, so also on a batch of states."""
         order = jnp.lexsort((self.numbers, ~self.mask))[..., :count]
         mask = jnp.take_along_axis(self.mask, order, -1)
-        inputs = jnp.take_along_axis(self.columns, order[..., None, :], -1).mT
-        return Dictionary(
-            jnp.where(mask[..., None], inputs, 0),
-            jnp.where(mask, jnp.take_along_axis(self.targets, order, -1), 0),
-            jnp.where(mask, jnp.take_along_axis(self.numbers, order, -1), -1),
-            mask,
-        )
+
+        def ordered(field: Array, padding: int) -> Array:
+            field = field.mT if field.ndim > mask.ndim else field
+            taken = jnp.take_along_axis(field, per_row(order, field.ndim), mask.ndim - 1)
+            return jnp.where(per_row(mask, field.ndim), taken, padding)
+
+        inputs, targets = ordered(self.columns, 0), ordered(self.targets, 0)
+        return Dictionary(inputs, targets, ordered(self.numbers, -1), mask)
 
 
 class State(eqx.Module):
     """A model and all that it has learnt, as a tree of arrays of fixed shapes.
 
-    `num_seen` counts the rows given so far, apart from those skipped as non-finite.
+    `num_seen` counts the rows given so far, apart from those skipped.
     """
 
     model: Any
@@ -147,6 +185,10 @@ class State(eqx.Module):
     def num_features(self) -> int:
         return self._posterior.points.columns.shape[-2]
 
+    @property
+    def num_outputs(self) -> int | None:
+        return next(iter(self._posterior.points.outputs), None)
+
     def __repr__(self) -> str:
         try:
             return f"State({self.model!r}, size={self.size}, num_seen={self.num_seen})"
@@ -168,6 +210,10 @@ def with_model(state: State, model: object, tuner: object = None) -> State:
 def with_learnt(state: State, source: State) -> State:
     """`state`, with the posterior and the row count of `source`."""
     return State(state.model, source.num_seen, source._posterior, state._tuner)
+
+
+def layout_of(state: State) -> Layout:
+    return Layout(state.num_features, points_of(state).outputs, state.dtype)
 
 
 def points_of(state: State) -> Points:

@@ -1,6 +1,7 @@
 """The exact GP on a subset of the rows, which POG and ExactGP both maintain.
 
-With A = K + noise I on the kept rows, the posterior holds W with W'W = A^-1, and A^-1 y.
+With A = K + diag(noise) and y the kept sites less the prior mean, the posterior holds W with
+W'W = A^-1, and A^-1 y.
 """
 
 from collections.abc import Sequence
@@ -9,12 +10,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
-from .._base.linalg import applied_to_rows, by_precision, inverse_root, squared_norms
+from .._base.linalg import applied_to_rows, by_precision, inverse_root, outer, squared_norms
 from .._base.rows import Rows
 from .contract import Forecast, Method, pooled_points
-from .state import Points, State
+from .state import Layout, Points, Site, State
 
 
 class ExactPosterior(NamedTuple):
@@ -27,17 +27,14 @@ class ExactPosterior(NamedTuple):
 
 
 class SubsetMethod(Method):
-    def prior(
-        self, num_features: int, dtype: DTypeLike, dictionary: Array | None
-    ) -> ExactPosterior:
+    def prior(self, layout: Layout, dictionary: Array | None) -> ExactPosterior:
         if dictionary is not None:
             raise ValueError(
                 f"Only SOGP can start from a dictionary: {type(self).__name__} keeps observed "
                 "rows. Call `init(model, num_features)` and stream them with `update`."
             )
-        zeros = jnp.zeros(self.slots, dtype)
-        points = Points.empty(self.slots, num_features, dtype)
-        return ExactPosterior(points, zeros, jnp.diag(zeros), zeros, zeros, jnp.int32(0))
+        zeros, points = jnp.zeros(self.slots, layout.dtype), Points.empty(self.slots, layout)
+        return ExactPosterior(points, points.targets, jnp.diag(zeros), zeros, zeros, jnp.int32(0))
 
     def forecast(self, posterior: ExactPosterior, X: Array, now: Array) -> Forecast:
         cross = self.cross(posterior.points, X)
@@ -45,20 +42,25 @@ class SubsetMethod(Method):
             cross *= self.persistence(now.reshape(-1, 1) - posterior.points.numbers[None, :])
         explained = applied_to_rows(posterior.whitener, cross)
         prior = self.prior_variance(X)
-        return Forecast(cross @ posterior.weights, prior, cross, explained, cross[:, :0])
+        mean = self.prior_mean(X, posterior.points.outputs) + cross @ posterior.weights.T
+        return Forecast(mean, prior, cross, explained, cross[:, :0])
 
-    def _row_noise(self, prior: Array) -> Array:
-        """The noise variance, raised to what rounding in the kernel's values amounts to."""
-        least = by_precision(prior.dtype, float64=1e-12, float32=1e-4)
-        return jnp.maximum(self.noise_variance, least * prior)
+    def _least_noise(self, prior: Array) -> Array:
+        """What rounding in the kernel's values amounts to."""
+        return by_precision(prior.dtype, float64=1e-12, float32=1e-4) * prior
 
-    def _append(self, posterior: ExactPosterior, forecast: Forecast, row: Rows) -> ExactPosterior:
-        slot, noise = posterior.points.free_slot, self._row_noise(forecast.prior)
+    def _row_noise(self, prior: Array, weight: Array) -> Array:
+        return jnp.maximum(self.unit_noise / weight, self._least_noise(prior))
+
+    def _append(
+        self, posterior: ExactPosterior, forecast: Forecast, row: Rows, site: Site
+    ) -> ExactPosterior:
+        slot, noise = posterior.points.free_slot, self._row_noise(forecast.prior, site.weight)
         deviation = jnp.sqrt(forecast.variance + noise)
         border = (-forecast.explained @ posterior.whitener).at[slot].set(1) / deviation
         return ExactPosterior(
-            posterior.points.insert(slot, row),
-            posterior.weights + border * (row.targets - forecast.mean) / deviation,
+            posterior.points.insert(slot, row, site),
+            posterior.weights + outer((site.target - forecast.mean) / deviation, border),
             posterior.whitener.at[slot].set(border),
             posterior.precision + border**2,
             posterior.noise.at[slot].set(noise),
@@ -68,9 +70,9 @@ class SubsetMethod(Method):
     def _factor(self, points: Points) -> ExactPosterior:
         """The posterior of the kept rows, from scratch."""
         gram = self.faded_gram(points)
-        noise = self._row_noise(jnp.diagonal(gram))
+        noise = self._row_noise(jnp.diagonal(gram), points.site_weights)
         whitener = inverse_root(gram + jnp.diag(noise), points.mask)
-        weights = (whitener @ points.targets) @ whitener
+        weights = (whitener @ (points.site_targets - self.mean_at(points)).T).T @ whitener
         precision = squared_norms(whitener, 0)
         return ExactPosterior(points, weights, whitener, precision, noise, jnp.int32(0))
 

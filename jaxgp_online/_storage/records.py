@@ -8,7 +8,7 @@ with a default, older documents get that. Any other change needs a step in `upgr
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from .. import kernels
+from .. import kernels, likelihoods, means
 from .._base.parameters import Parameterised
 from .._base.rows import Rows
 from .._methods import POG, SOGP, ExactGP, Points, State
@@ -77,7 +77,7 @@ def rewrite(node: Node, rules: Rules, otherwise: Callable[[Node], Any] = dict) -
 
 
 _RADIAL = "active_dims log_variance log_lengthscale"
-_METHOD = "kernel log_noise_variance half_life capacity"
+_METHOD = "kernel log_noise_variance half_life capacity mean likelihood"
 
 KERNELS = {
     "RBF": Record.of(kernels.RBF, _RADIAL),
@@ -93,6 +93,11 @@ KERNELS = {
 }
 
 STATES = KERNELS | {
+    "ConstantMean": Record.of(means.Constant, "value"),
+    "LinearMean": Record.of(means.Linear, "weights bias"),
+    "StudentT": Record.of(likelihoods.StudentT, "degrees"),
+    "Bernoulli": Record.of(likelihoods.Bernoulli, ""),
+    "Poisson": Record.of(likelihoods.Poisson, ""),
     "SOGP": Record.of(SOGP, f"{_METHOD} novelty_tol admission cheap_updates"),
     "POG": Record.of(
         POG,
@@ -103,12 +108,14 @@ STATES = KERNELS | {
     "ExactGP": Record.of(ExactGP, _METHOD),
     "Adaptive": Record.of(Adaptive, "model learning_rate optimizer every fixed"),
     "State": Record.of(State, "model num_seen", posterior="_posterior", tuner="_tuner"),
-    "Points": Record.of(Points, "columns targets mask", rows="numbers"),
+    "Points": Record.of(
+        Points, "columns targets weights site_targets site_weights mask", rows="numbers"
+    ),
     "WeightPosterior": Record.of(
         WeightPosterior, "points weights whitener root", spread="variance_bound"
     ),
     "SubsetPosterior": Record.of(ExactPosterior, "points weights whitener precision noise edits"),
     "Tuner": Record.of(Tuner, "reservoir optimizer_state centre last"),
     "Reservoir": Record.of(Reservoir, "rows offered"),
-    "Rows": Record.of(Rows, "inputs targets numbers valid"),
+    "Rows": Record.of(Rows, "inputs targets weights numbers valid"),
 }

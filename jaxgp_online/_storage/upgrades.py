@@ -13,7 +13,18 @@ def upgrade(document: Node, version: int) -> Node:
 
 def _reservoir(inputs: Node, targets: Node, numbers: Node, valid: Node, offered: Node) -> Node:
     rows = {"inputs": inputs, "targets": targets, "numbers": numbers, "valid": valid}
+    rows["weights"] = _ones(targets)
     return {"type": "Reservoir", "rows": {"type": "Rows", **rows}, "offered": offered}
+
+
+def _ones(like: Node) -> Node:
+    return like.__array_namespace__().ones_like(like)
+
+
+def _points_from_1(points: Node) -> Node:
+    """Every row was Gaussian, with a weight of 1."""
+    y = points["targets"]
+    return points | {"weights": _ones(y), "site_targets": y.copy(), "site_weights": _ones(y)}
 
 
 def _state_from_1(state: Node) -> Node:
@@ -44,5 +55,10 @@ def _learnt_from_1(learnt: Node) -> Node:
 
 
 _STEPS: dict[int, Rules] = {
-    1: {"State": _state_from_1, "Learner": _learner_from_1, "Learnt": _learnt_from_1},
+    1: {
+        "Points": _points_from_1,
+        "State": _state_from_1,
+        "Learner": _learner_from_1,
+        "Learnt": _learnt_from_1,
+    },
 }

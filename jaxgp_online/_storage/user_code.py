@@ -1,4 +1,4 @@
-"""Kernels, optimisers and schedules that are the user's code: a file holds only their values."""
+"""The parts of a model that are the user's code: a file holds only their values."""
 
 import contextlib
 import dataclasses
@@ -10,10 +10,13 @@ from typing import Any
 import equinox as eqx
 import jax
 
+from .._base.functions import as_function, with_fixed_code
+from .._base.parameters import Tree
 from .._methods import State, with_model
 from .._tuning.adaptive import first_optimizer_state
 from .._tuning.loop import check_optimizer
 from ..kernels import Kernel, Product, Sum
+from ..likelihoods import Likelihood
 from .records import KERNELS, STATES, Node, build, describe, rewrite
 
 _OPERATORS = {Sum: "+", Product: "*"}
@@ -21,6 +24,8 @@ _OPERATORS = {Sum: "+", Product: "*"}
 _CODE_FIELDS = {"epsilon_schedule": "epsilon"} | {n: n for n in ("learning_rate", "optimizer")}
 _NOUNS = {
     "kernel": "a kernel",
+    "mean": "a mean",
+    "likelihood": "a likelihood",
     "optimizer": "an optimiser",
     "epsilon": "an epsilon schedule",
     "learning_rate": "a learning-rate schedule",
@@ -45,14 +50,16 @@ def leave_out(document: Node) -> tuple[Node, list[str], list[str]]:
             if not own_parts(part):
                 return describe(part, KERNELS)
             needs.add("kernel")
-            node = {"type": "UserKernel", "part": next(places), "options": options(part)}
-            return node | {"values": named_leaves(part, with_gaps=True)}
+            return {"type": "UserKernel", "part": next(places), **_values_of(part)}
 
         return part_node(kernel)
 
     def visit(node: Node, name: str = "") -> Node:
         if name in ("kernel", "centre") and node is not None:
             return kernel_node(build(node, KERNELS))
+        if name in ("mean", "likelihood") and not isinstance(node, dict | None):
+            needs.add(name)
+            return {"type": "UserPart", "argument": name, **_values_of(node)}
         if name in _CODE_FIELDS and not isinstance(node, float | None):
             needs.add(_CODE_FIELDS[name])
             return {"type": "code", "argument": _CODE_FIELDS[name]}
@@ -70,12 +77,21 @@ def put_back(document: Node, given: Mapping[str, Any]) -> Node:
 
     def kernel(node: Node) -> Kernel:  # `check_needs` has seen that the outlines agree
         part = own_parts(given["kernel"])[node["part"]]
-        return restored_kernel(part, node["options"], node["values"])
+        return _restored("kernel", part, node)
 
-    return rewrite(document, {"code": lambda node: given[node["argument"]], "UserKernel": kernel})
+    def part(node: Node) -> object:
+        return _restored(node["argument"], given[node["argument"]], node)
+
+    rules = {"code": lambda node: given[node["argument"]], "UserKernel": kernel, "UserPart": part}
+    return rewrite(document, rules)
 
 
-def check_given(given: Mapping[str, Any]) -> None:
+def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `load`, as a model would hold them."""
+    if "likelihood" in given and not isinstance(given["likelihood"], Likelihood):
+        raise TypeError(
+            f"likelihood must be an instance of yours, but got {given['likelihood']!r}."
+        )
     if "kernel" in given and not isinstance(given["kernel"], Kernel):
         raise TypeError(f"kernel must be an instance of your kernel, but got {given['kernel']!r}.")
     if "optimizer" in given:
@@ -86,6 +102,10 @@ def check_given(given: Mapping[str, Any]) -> None:
                 f"{name} must be the schedule that the state was made with, but got "
                 f"{given[name]!r}. A number is in the file already; `rebase` can change it."
             )
+    held = {name: with_fixed_code(given[name]) for name in given.keys() & {"kernel", "likelihood"}}
+    if "mean" in given:
+        held["mean"] = as_function("mean", given["mean"])
+    return {**given, **held}
 
 
 def check_needs(needs: list[str], kernels: list[str], given: Mapping[str, Any]) -> None:
@@ -132,7 +152,7 @@ def named_leaves(tree: Any, *, with_gaps: bool = False) -> dict[str, Any]:
 def options(module: Any, prefix: str = "") -> dict[str, Any]:
     """The class and the static fields that JSON can hold, of `module` and the modules in it."""
     found = {f"{prefix}class": type(module).__name__}
-    for field in dataclasses.fields(module):
+    for field in dataclasses.fields(module) if isinstance(module, eqx.Module) else ():
         if field.metadata.get("static"):
             with contextlib.suppress(TypeError, ValueError):
                 text = json.dumps(getattr(module, field.name), allow_nan=False)
@@ -145,9 +165,14 @@ def options(module: Any, prefix: str = "") -> dict[str, Any]:
     return found
 
 
-def restored_kernel(given: Kernel, saved_options: Mapping, values: Mapping[str, Any]) -> Kernel:
+def _values_of(part: object) -> Node:
+    return {"options": options(part), "values": named_leaves(part, with_gaps=True)}
+
+
+def _restored(noun: str, given: Tree, node: Node) -> Tree:
     """`given`, with the saved values."""
-    misfit = f"The kernel {type(given).__name__} does not fit this file"
+    saved_options, values = node["options"], node["values"]
+    misfit = f"The {noun} {type(given).__name__} does not fit this file"
     for name, option in options(given).items():
         if option != saved_options.get(name, option):
             raise ValueError(

@@ -8,17 +8,16 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
-from jax.typing import DTypeLike
 
 from .._base.control import all_finite, leading, select, when
 from .._base.parameters import positive, same_form, same_values, whole_number
 from .._base.rows import Rows
-from .._methods import POG, Info, Method, Model, State, points_of, with_model
+from .._methods import POG, Info, Layout, Method, Model, State, layout_of, points_of, with_model
 from .._methods.sogp import SOGP, resampling
 from .loop import Optimizer, check_optimizer, like
 from .proposal import BATCH_ROWS, FIRST_TUNING, Tuner, propose
 from .reservoir import Reservoir
-from .space import Names, split
+from .space import Names, gentle_on_networks, split
 
 _RESERVOIR_ROWS = 2048  # a few batches' worth
 _LONGEST_GAP = 4096  # so that a long stream still follows slow change
@@ -54,6 +53,8 @@ class Adaptive(Model):
     kernel = property(lambda self: self.model.kernel)
     noise_variance = property(lambda self: self.model.noise_variance)
     half_life = property(lambda self: self.model.half_life)
+    mean = property(lambda self: self.model.mean)
+    likelihood = property(lambda self: self.model.likelihood)
     capacity = property(lambda self: self.model.capacity)
 
     def __init__(
@@ -91,8 +92,8 @@ class Adaptive(Model):
     def method(self) -> Method:
         return self.model
 
-    def start(self, num_features: int, dtype: DTypeLike, dictionary: Array | None) -> State:
-        return self._driving(self.model.start(num_features, dtype, dictionary))
+    def start(self, layout: Layout, dictionary: Array | None) -> State:
+        return self._driving(self.model.start(layout, dictionary))
 
     def step(self, state: State, row: Rows) -> tuple[State, Info]:
         new, info = self.model.step(state, row)
@@ -121,7 +122,7 @@ class Adaptive(Model):
 
     def _driving(self, state: State) -> State:
         """A state of the wrapped method, with a tuner that has seen no row."""
-        reservoir = Reservoir.empty(_RESERVOIR_ROWS, state.num_features, state.dtype)
+        reservoir = Reservoir.empty(_RESERVOIR_ROWS, layout_of(state))
         centre = self._split()[0].kernel
         tuner = Tuner(reservoir, first_optimizer_state(self), centre, reservoir.offered)
         return with_model(state, self, tuner)
@@ -144,14 +145,15 @@ class Adaptive(Model):
         if self.optimizer is not None:
             return self.optimizer
         rate = _falling_rate if self.learning_rate is None else self.learning_rate
-        return optax.adam(rate, b1=0.7, b2=0.9)  # a short memory, for few steps on noisy batches
+        # A short memory, for few steps on noisy batches.
+        return gentle_on_networks(optax.adam(rate, b1=0.7, b2=0.9))
 
     def _tuned(self, state: State) -> State:
         """After one tuning. Derivatives treat its change of the hyperparameters as a constant."""
         frozen, old, reservoir = lax.stop_gradient(state), state._tuner, state._tuner.reservoir
         # Only then does the posterior weigh all rows alike, as the reservoir does.
         projects = isinstance(self.model, SOGP) and self.model.cheap_updates
-        projects &= self.half_life is None
+        projects &= self.half_life is None and self.likelihood is None
         proposal, tuner = propose(
             frozen.model.model,
             frozen.model._split()[1],

@@ -15,14 +15,14 @@ from tqdm import tqdm
 from .. import objectives
 from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import Values, positive, warn, whole_number
-from .._base.rows import Data
+from .._base.rows import Data, Rows
 from .._methods import Method, Model
 from .._verbs.checks import check_model
 from .._verbs.stream import start_on
 from .loop import Optimizer, Search, check_optimizer, minimise
-from .space import Names, Space, default_noise_floor, split
+from .space import Names, Space, default_noise_floor, gentle_on_networks, split
 
-Objective = Callable[[Any, Array, Array], Array]
+Objective = Callable[..., Array]
 
 
 class History(NamedTuple):
@@ -45,8 +45,10 @@ def fit(
     fixed: Names = (),
     noise_floor: Values | None = None,
     progress: bool = False,
+    *,
+    weights: Data = None,
 ) -> tuple[Any, History]:
-    """Maximise `objective` over the kernel's hyperparameters and the noise variance.
+    """Maximise `objective` over the arrays of the kernel and the mean, and the noise variance.
 
     Returns the model with the best finite objective seen, and the history. After a step that is
     not finite, it goes back to the best values and takes shorter steps. It works under `jit` and
@@ -55,15 +57,16 @@ def fit(
     Args:
         model: the starting values. For `Adaptive`, the wrapped model is fitted.
         X: inputs of shape (rows, inputs).
-        y: targets of shape (rows,).
+        y: targets of shape (rows,) or (rows, outputs).
         objective: one of `objectives`, or any function of (model, X, y) to maximise.
         optimizer: an optax optimiser, `optax.lbfgs()` included. By default, Adam with a rate
-            that falls from 0.2.
+            that falls from 0.2, or from 0.02 for a network's weights.
         steps: the number of optimiser steps.
         fixed: names to hold, such as "noise_variance", "period" or "kernel.left.variance".
         noise_floor: the least noise variance. By default, 1e-6 of the variance of `y` (1e-4 in
             float32).
         progress: show a progress bar, unless the call is being traced.
+        weights: one per row, as for `update`. `objective` then gets them as `weights=`.
 
     Example:
         model, history = gp.fit(gp.POG(gp.kernels.RBF(), 0.1, capacity=50), X, y)
@@ -74,20 +77,23 @@ def fit(
         raise TypeError(
             f"objective must be a function, such as `objectives.exact`; got {objective!r}."
         )
-    start, rows = start_on(model.method, X, y)
-    if not is_traced(rows) and not rows.valid.any():
-        raise ValueError("`fit` needs a finite row, but every row holds NaN or infinity.")
+    start, rows = start_on(model.method, X, y, weights)
+    _check_rows(start.model, rows)
     trained, held = split(start.model, fixed)
     if not jax.tree.leaves(trained):
         raise ValueError("Every hyperparameter is fixed, so there is nothing to fit.")
     optimizer = _adam(steps) if optimizer is None else check_optimizer(optimizer, trained)
     if noise_floor is None:
-        floor = default_noise_floor(rows)
+        floor = default_noise_floor(start.model, rows)
     else:
         floor = jnp.asarray(positive("noise_floor", noise_floor, or_zero=True), start.dtype)
     space = Space(held, floor)
     free = space.free(start.model)
-    loss = Partial(_loss, Partial(objective), space, *map(jnp.asarray, (rows.inputs, rows.targets)))
+    data, options = (
+        (rows.inputs, rows.targets),
+        {} if weights is None else {"weights": rows.weights},
+    )
+    loss = Partial(_loss, Partial(objective), space, *jax.device_put((data, options)))
     with tqdm(total=steps, desc="fit", disable=not (progress and is_eager(loss))) as bar:
 
         def show(_: Search, value: Array) -> None:
@@ -105,8 +111,24 @@ def fit(
     return jax.tree.unflatten(jax.tree.structure(model), jax.tree.leaves(best)), history
 
 
-def _loss(objective: Objective, space: Space, X: Array, y: Array, free: Method, _: Array) -> Array:
-    return -objective(space.model(free), X, y)
+def _check_rows(method: Method, rows: Rows) -> None:
+    """`fit` has no status in which to flag them."""
+    if is_traced(usable := method.screened(rows).valid):
+        return
+    if not rows.valid.any():
+        raise ValueError("`fit` needs a finite row with a positive weight, but has none.")
+    if (impossible := np.flatnonzero(rows.valid & ~np.asarray(usable))).size:
+        warn(
+            f"`fit` skips {impossible.size} row(s) whose targets the likelihood cannot give, such "
+            f"as {rows.targets[impossible[0]]} in row {impossible[0]}. Labels must be 0 or 1, and "
+            "counts whole numbers from 0."
+        )
+
+
+def _loss(
+    objective: Objective, space: Space, data: tuple, options: dict, free: Method, _: Array
+) -> Array:
+    return -objective(space.model(free), *data, **options)
 
 
 @compiled
@@ -117,4 +139,5 @@ def _results(space: Space, best: Method, losses: Array, visited: Method) -> tupl
 @functools.cache  # the loop compiles anew for each optimiser object
 def _adam(steps: int) -> Optimizer:
     # Gradients shrink by orders of magnitude from a poor start, so Adam gets a short memory.
-    return optax.adam(optax.cosine_decay_schedule(0.2, steps, alpha=0.05), b1=0.8, b2=0.9)
+    rate = optax.cosine_decay_schedule(0.2, steps, alpha=0.05)
+    return gentle_on_networks(optax.adam(rate, b1=0.8, b2=0.9))

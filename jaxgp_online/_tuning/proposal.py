@@ -48,7 +48,7 @@ def propose(
     The steps climb the exact marginal likelihood at first, and later `late_score` if it is given.
     """
     reservoir, count, recent = tuner.reservoir, tuner.reservoir.offered, held.half_life is not None
-    space = Space(held, default_noise_floor(reservoir.rows), tuner.centre)
+    space = Space(held, default_noise_floor(method, reservoir.rows), tuner.centre)
     # A batch costs the cube of its rows, so a small model, whose rows are cheap, gets few.
     size = max(2 * held.capacity, 16 * reservoir.rows.inputs.shape[1], FIRST_TUNING)
     size = BATCH_ROWS if recent else min(size, BATCH_ROWS)

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
 from .._base.rows import Field, Rows
+from .._methods import Layout
 
 
 class Reservoir(NamedTuple):
@@ -18,8 +18,9 @@ class Reservoir(NamedTuple):
     offered: Field
 
     @classmethod
-    def empty(cls, size: int, num_features: int, dtype: DTypeLike) -> "Reservoir":
-        none = Rows.of(np.zeros((0, num_features), dtype), np.zeros(0, dtype))
+    def empty(cls, size: int, layout: Layout) -> "Reservoir":
+        num_features, outputs, dtype = layout
+        none = Rows.of(np.zeros((0, num_features), dtype), np.zeros((0, *outputs), dtype))
         return cls(none.padded(size), np.zeros((), none.numbers.dtype))
 
     def offer(self, new: Rows, recent: bool, seed: Array | int = 0) -> "Reservoir":

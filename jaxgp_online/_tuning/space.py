@@ -8,11 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 from jax.tree_util import KeyPath
 
 from .._base.control import Carry, compiled
-from .._base.linalg import by_precision
+from .._base.functions import is_network
+from .._base.linalg import by_precision, per_row
 from .._base.parameters import Leaf
 from .._base.rows import Rows
 from .._methods import Method, evidence
@@ -20,9 +22,10 @@ from .._methods import Method, evidence
 Names = str | Iterable[str]
 
 _LOG = re.compile(r"\blog_")
-_SETTINGS = {"epsilon", "novelty_tol", "half_life"}
+_SETTINGS = {"epsilon", "novelty_tol", "half_life", "likelihood.degrees"}
 # Of the prior on each log. It only decides what the rows leave open; but a period is easily lost.
 _DEVIATIONS, _DEFAULT_DEVIATION = {"period": 0.1}, 2.0
+_NETWORK_STRIDE = 0.1  # which brings the default rates down to the usual 0.02
 _STRETCHES = (1 / 100, 1 / 30, 1 / 10, 1 / 3, 1, 3, 10, 30)  # a gradient bridges a factor of 3
 _NOISE_SHARES = (0.02, 0.2)  # of the targets' mean square
 
@@ -65,13 +68,12 @@ def best_start(space: Space, current: Method, rows: Rows) -> tuple[Method, Array
 
     From lengthscales that are far off, gradients lead to "all is noise".
     """
-    current = space.trained(current)
-    log_scale = jnp.log(jnp.mean(rows.targets**2, where=rows.valid))
+    log_scale, current = jnp.log(_typical_square(current, rows)), space.trained(current)
 
     def variant(log_stretch: Array, log_noise_share: Array) -> Method:
         centre = eqx.tree_at(lambda method: method.kernel, current, space.centre)
         stretched = shifted(centre, "lengthscale", log_stretch)
-        prior = eqx.combine(stretched, space.held).prior_variance(rows.inputs)
+        prior = eqx.combine(stretched, space.held).prior_variance(rows.filled().inputs)
         matched = shifted(stretched, "variance", log_scale - jnp.log(prior.mean(where=rows.valid)))
         noise = log_scale + log_noise_share
         return map_named(lambda name, leaf: noise if name == "noise_variance" else leaf, matched)
@@ -87,10 +89,10 @@ def best_start(space: Space, current: Method, rows: Rows) -> tuple[Method, Array
 def split(method: Method, fixed: Names = (), *, must_exist: bool = True) -> tuple[Method, Method]:
     """The trained leaves and the rest. `fixed` holds names, or parts of them."""
     names = names_of(method)
-    free = set(names)
+    free = set(names) - (set() if method.observation.uses_noise else {"noise_variance"})
     for pattern in [fixed] if isinstance(fixed, str) else fixed:
         matches = set(names_of(method, pattern))
-        if must_exist and not matches and pattern not in {*_SETTINGS, "origin"}:
+        if must_exist and not matches and pattern not in {*_SETTINGS, "origin", "degrees"}:
             raise ValueError(
                 f"fixed names {pattern!r}, but this model's hyperparameters are "
                 f"{', '.join(names)}. Give one of these, or a part of one such as 'lengthscale'."
@@ -116,12 +118,40 @@ def map_named(function: Callable[[str, Array], Array], tree: Carry) -> Carry:
 
 
 @compiled
-def default_noise_floor(rows: Rows) -> Array:
+def default_noise_floor(method: Method, rows: Rows) -> Array:
     """A tiny share of the targets' variance, or of their square if they are constant."""
-    y = rows.targets
-    variance, square = jnp.var(y, where=rows.valid), jnp.mean(y**2, where=rows.valid)
+    y, valid, robust = rows.targets, rows.valid, method.likelihood is not None
+    level = jax.vmap(lambda column: _average(column, valid, robust))(y.reshape(len(y), -1).T)
+    variance = _average((y.reshape(len(y), -1) - level[None]) ** 2, valid, robust)
+    square = _average(y**2, valid, robust)
     scale = jnp.where(variance > 1e-12 * square, variance, jnp.where(square > 0, square, 1))
     return by_precision(y.dtype, float64=1e-6, float32=1e-4) * scale
+
+
+def gentle_on_networks(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Steps that suit the log of a lengthscale would scramble a network's weights."""
+
+    def gentle(part: Any) -> Any:
+        return optax.tree.scale(_NETWORK_STRIDE, part) if is_network(part) else part
+
+    def update(*arguments: Any) -> tuple:
+        updates, state = optimizer.update(*arguments)
+        return jax.tree.map(gentle, updates, is_leaf=is_network), state
+
+    return optax.GradientTransformation(optimizer.init, update)
+
+
+def _typical_square(method: Method, rows: Rows) -> Array:
+    """Of the function less its prior mean, as far as the targets tell."""
+    if not method.observation.uses_noise:
+        return jnp.ones((), rows.targets.dtype)
+    centred = rows.targets - method.prior_mean(rows.filled().inputs, rows.targets.shape[1:])
+    return _average(centred**2, rows.valid, robust=method.likelihood is not None)
+
+
+def _average(values: Array, valid: Array, robust: bool) -> Array:
+    values = jnp.where(per_row(valid, values.ndim), values, jnp.nan)
+    return jnp.nanmedian(values) if robust else jnp.nanmean(values)
 
 
 def _name(path: KeyPath) -> str:

@@ -9,25 +9,29 @@ from jax import Array, lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from .._base.control import compiled, is_eager, is_traced
-from .._base.rows import Data, Rows, as_rows, numbers, pad, shaped_inputs, shaped_targets
-from .._methods import State, points_of
+from .._base.parameters import cast_floats
+from .._base.rows import Data, Rows, numbers, pad, shaped_inputs, shaped_targets, shaped_weights
+from .._methods import State, points_of, with_learnt, with_model
 from .._methods.sogp import SOGP, bulk
 from .checks import check_state, rows_for
+from .stream import stream
 
 _COUNT_BASE = 4096
 
 Sums = tuple[Array, Array]
 
-_moments = compiled(bulk.moments)
+_moments = compiled(bulk.moments, static=(2,))
 _add = compiled(lambda first, second: jax.tree.map(jnp.add, first, second))
-_apply = compiled(bulk.absorb_moments)
+_apply = compiled(bulk.absorb_moments, static=(3,))
 
 
-def absorb(state: State, X: Data, y: Data) -> State:
+def absorb(state: State, X: Data, y: Data, weights: Data = None) -> State:
     """Learn rows by cheap updates alone: SOGP's bulk path, with no output per row.
 
     The dictionary stays as it is, so it must be filled first, by `update` or by
-    `init(model, dictionary=Z)`. Non-finite rows are skipped, and not counted in `num_seen`.
+    `init(model, dictionary=Z)`. Rows that `update` would skip are not counted in `num_seen`.
+    Unless the noise is Gaussian, each row depends on those before, and this is only as fast as
+    `update`.
 
     If the rows of `X` are sharded over a device mesh, each device sums over its own, and the sums
     are reduced once. Every process must pass the same state. Outside `jit`, each gets back an
@@ -36,14 +40,18 @@ def absorb(state: State, X: Data, y: Data) -> State:
     check_state(state)
     _check_absorbing(state)
     if (sharding := _row_sharding(X)) is not None:
-        return _absorb_sharded(state, X, y, sharding)
-    rows = rows_for(state, X, y)
+        return _absorb_sharded(state, X, y, weights, sharding)
+    rows, weighted = rows_for(state, X, y, weights), weights is not None
     if rows.length == 0:
         return state
+    if (method := state.model.method).likelihood is not None:
+        closed = method.replace(novelty_tol=1.0, cheap_updates=True)
+        start = with_model(state, cast_floats(closed, state.dtype))
+        return with_learnt(state, stream(start, rows)[0])
     if not is_eager(state, rows):
-        return _apply(state, *_sums(state, rows))
-    chunks = rows.chunks(_block_rows())
-    return _apply(state, *functools.reduce(_add, (_moments(state, chunk) for chunk in chunks)))
+        return _apply(state, *_sums(state, rows, weighted), weighted)
+    parts = (_moments(state, chunk, weighted) for chunk in rows.chunks(_block_rows()))
+    return _apply(state, *functools.reduce(_add, parts), weighted)
 
 
 def _check_absorbing(state: State) -> None:
@@ -66,14 +74,14 @@ def _block_rows() -> int:
     return 1024 if jax.default_backend() == "cpu" else 32_768
 
 
-@compiled
-def _sums(state: State, rows: Rows) -> Sums:
-    size = _block_rows()
+@functools.partial(compiled, static=(2,))
+def _sums(state: State, rows: Rows, weighted: bool) -> Sums:
+    moments, size = functools.partial(bulk.moments, state, weighted=weighted), _block_rows()
     if isinstance(rows.length, int) and rows.length <= size:
-        return _moments(state, rows)
+        return moments(rows)
     blocks = rows.blocks(size)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(bulk.moments, state, blocks.take(0)))
-    add = jax.checkpoint(lambda sums, block: (_add(sums, _moments(state, block)), None))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, blocks.take(0)))
+    add = jax.checkpoint(lambda sums, block: (_add(sums, moments(block)), None))
     return lax.scan(add, zeros, blocks)[0]
 
 
@@ -90,33 +98,45 @@ def _row_sharding(X: Data) -> NamedSharding | None:
     return NamedSharding(mesh, PartitionSpec(axes)) if axes else None
 
 
-def _absorb_sharded(state: State, X: Data, y: Data, sharding: NamedSharding) -> State:
+def _absorb_sharded(
+    state: State, X: Data, y: Data, weights: Data, sharding: NamedSharding
+) -> State:
+    if state.model.method.likelihood is not None:
+        raise ValueError(
+            "Unless the noise is Gaussian, each row depends on those before it, so devices cannot "
+            "share the rows. Pass unsharded rows, or learn shards apart and `merge` them."
+        )
     X = shaped_inputs(X, state.num_features)
-    y = shaped_targets(y if isinstance(y, Array) else numbers("y", y), len(X))
-    if not is_eager(state, X, y):
-        return _absorb_on_mesh(state, X, y, sharding)
+    y = shaped_targets(
+        y if isinstance(y, Array) else numbers("y", y), len(X), points_of(state).outputs
+    )
+    if weights is not None:
+        weights = weights if isinstance(weights, Array) else numbers("weights", weights)
+        weights = shaped_weights(weights, len(X))
+    if not is_eager(state, X, y, weights):
+        return _absorb_on_mesh(state, (X, y, weights), sharding)
     # Left on the mesh, the state would make every device repeat each later `update` and `predict`.
-    learnt = _absorb_on_mesh(jax.device_get(state), X, y, sharding)
+    learnt = _absorb_on_mesh(jax.device_get(state), (X, y, weights), sharding)
     return jax.device_put(jax.device_get(learnt))
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _absorb_on_mesh(state: State, X: Array, y: Array, sharding: NamedSharding) -> State:
-    mesh, by_rows, whole = sharding.mesh, sharding.spec, PartitionSpec()
+@functools.partial(jax.jit, static_argnums=2)
+def _absorb_on_mesh(state: State, parts: tuple, sharding: NamedSharding) -> State:
+    (X, y, weights), mesh, whole = parts, sharding.mesh, PartitionSpec()
+    weighted = weights is not None
 
-    def on_device(state: State, X: Array, y: Array, present: Array) -> State:
-        rows = as_rows(X, y, state.num_features, state.dtype)
-        sums = _sums(state, rows._replace(valid=rows.valid & present))
-        return _apply(state, *_reduce(*sums, by_rows[0]))
+    def on_device(state: State, parts: tuple) -> State:
+        sums = _sums(state, rows_for(state, *parts), weighted)
+        return _apply(state, *_reduce(*sums, sharding.spec[0]), weighted)
 
-    parts = X, y, jnp.ones(len(X), bool)
+    parts = X, y, weights if weighted else jnp.ones(len(X), state.dtype)
     if jax.typeof(X).sharding.spec[0]:
         parts = jax.sharding.reshard(parts, sharding)
-    elif excess := -len(X) % mesh.size:
+    elif excess := -len(X) % mesh.size:  # the padding has a weight of 0
         parts = jax.tree.map(lambda part: pad(part, len(X) + excess), parts)
-    specs = whole, by_rows, by_rows, by_rows
+    specs = whole, sharding.spec
     mapped = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=whole, check_vma=False)
-    return mapped(state, *parts)
+    return mapped(state, parts)
 
 
 def _reduce(moments: Array, count: Array, axes: str | tuple[str, ...]) -> Sums:

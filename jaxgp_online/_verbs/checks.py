@@ -6,14 +6,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
 from .._base.control import is_traced
 from .._base.parameters import cast_floats, warn
-from .._base.rows import Data, Rows, as_rows, cast, numbers, require_available, shaped_inputs
-from .._methods import Model, State
+from .._base.rows import (
+    Data,
+    Rows,
+    cast,
+    numbers,
+    require_available,
+    shaped_inputs,
+    shaped_targets,
+    shaped_weights,
+)
+from .._methods import Layout, Model, State, layout_of
 from ..kernels._base import Kernel, finest_scale
+from ..likelihoods import StudentT
 
+_evaluate_mean = jax.jit(lambda mean, point: jnp.asarray(mean(point)))
 SomeModel = TypeVar("SomeModel", bound=Model)
 _evaluate = jax.jit(lambda kernel, point: jnp.asarray(kernel(point, point)))
 
@@ -45,16 +55,30 @@ def check_state(state: object) -> None:
     require_available(state.dtype)
 
 
-def cast_model(model: SomeModel, num_features: int, dtype: DTypeLike) -> SomeModel:
-    """`model` in `dtype`, after checking that its kernel suits points with that many inputs."""
+def cast_model(model: SomeModel, layout: Layout) -> SomeModel:
+    """`model` in the layout's precision, after checking that its parts suit such rows."""
+    num_features, outputs, dtype = layout
     model = cast_floats(model, dtype)
-    point = jax.ShapeDtypeStruct((num_features,), dtype)
+    point, likelihood = jax.ShapeDtypeStruct((num_features,), dtype), model.method.likelihood
     value = jax.eval_shape(_evaluate, model.method.kernel, point)
     if value.shape != () or value.dtype != dtype:
         raise ValueError(
             f"On two {dtype} points a kernel must give one {dtype} number, but this one gives "
             f"{value.dtype} of shape {value.shape}. Sum over the inputs in its formula, and write "
             "constants as Python floats."
+        )
+    if model.method.mean is not None:
+        shape = jax.eval_shape(_evaluate_mean, model.method.mean, point).shape
+        if shape not in ((), (1,), outputs):
+            raise ValueError(
+                f"On one point the mean must give one number, or one per output, but it gives "
+                f"shape {shape}. For several outputs, pass `num_outputs` to `init`."
+            )
+    if outputs and not isinstance(likelihood, StudentT | None):
+        raise ValueError(
+            f"Outputs share their matrices, so they must share each row's noise, but "
+            f"{type(likelihood).__name__} gives each target its own. Keep a state for each output, "
+            "with `jax.vmap(gp.update, in_axes=(None, None, 1))` at first."
         )
     return model
 
@@ -71,9 +95,12 @@ def inputs_for(state: State, X: Data) -> Array:
     return cast(X, state.dtype)
 
 
-def rows_for(state: State, X: Data, y: Data) -> Rows:
-    X, y = inputs_for(state, X), numbers("y", y)
-    return as_rows(X, y, state.num_features, state.dtype)
+def rows_for(state: State, X: Data, y: Data, weights: Data = None) -> Rows:
+    X, (_, outputs, dtype) = inputs_for(state, X), layout_of(state)
+    y = shaped_targets(numbers("y", y), X.shape[0], outputs)
+    if weights is not None:
+        weights = cast(shaped_weights(numbers("weights", weights), X.shape[0]), dtype)
+    return Rows.of(X, cast(y, dtype), weights)
 
 
 def unresolved_input(kernel: Kernel, X: np.ndarray) -> int | None:

@@ -24,11 +24,15 @@ def run(state: State, rows: Rows, count: Field) -> tuple[State, Info]:
     """What scanning `one_step` over the first `count` rows gives. The rest must be invalid."""
     size, length = state.model.method.block_size, rows.length
     rows = rows.padded(length + size)
-    filled = rows.filled(jnp.zeros(state.num_features, state.dtype))
+    filled = state.model.method.screened(rows).filled(jnp.zeros(state.num_features, state.dtype))
 
     def record(log: Info, info: Info, start: Array) -> Info:
-        pairs = zip(log, info, strict=True)
-        return Info(*(lax.dynamic_update_slice(a, b.reshape(-1), [start]) for a, b in pairs))
+        def write(whole: Array, part: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(
+                whole, part.reshape(-1, *whole.shape[1:]), start, 0
+            )
+
+        return jax.tree.map(write, log, info)
 
     def step_block(carry: tuple) -> tuple:
         state, log, start, _ = carry
@@ -56,10 +60,14 @@ def run(state: State, rows: Rows, count: Field) -> tuple[State, Info]:
         carry = state, log, start, jnp.where(hard, _LULL_ROWS, 1).astype(jnp.int32)
         return lax.while_loop(lambda carry: (carry[3] > 0) & (carry[2] < count), step, carry)[:3]
 
-    blank, codes = jnp.zeros_like(rows.targets), jnp.zeros(rows.length, jnp.int32)
-    carry = state, Info(blank, blank, blank, codes, codes), jnp.int32(0)
+    carry = state, blank_info(rows), jnp.int32(0)
     state, log, _ = lax.while_loop(lambda carry: carry[2] < count, blocks_then_steps, carry)
     return state, Info(*(column[:length] for column in log))
+
+
+def blank_info(rows: Rows) -> Info:
+    moments, codes = jnp.zeros_like(rows.targets), jnp.zeros(rows.length, jnp.int32)
+    return Info(moments, moments, jnp.zeros_like(rows.weights), codes, codes)
 
 
 @custom_vmap

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._base.control import Output, compiled, is_eager
+from .._base.linalg import per_row
 from .._base.rows import Data, pad
 from .._methods import State, draws
 from .checks import check_state, inputs_for
@@ -21,18 +22,24 @@ _PADDED_LENGTHS = (1, 8, 64, _BLOCK_ROWS)  # few, since each is compiled
 def predict(
     state: State, X: Data, noise: bool = False, full_cov: bool = False
 ) -> tuple[Array, Array]:
-    """The posterior mean and variance at the rows of `X`.
+    """The posterior mean and variance at the rows of `X`. Several outputs add a last axis to each.
 
     Args:
         state: what has been learnt.
         X: inputs of shape (rows, inputs).
-        noise: add the observation noise, to describe a new target and not the function.
+        noise: describe a new target of weight 1, and not the function. For labels, the mean is then
+            the probability of a 1.
         full_cov: give the whole covariance matrix in place of its diagonal.
     """
     check_state(state)
     X = inputs_for(state, X)
     if not full_cov:
         return _in_chunks(functools.partial(_marginals, state, bool(noise)), X, state)
+    if noise and not state.model.method.observation.uses_noise:
+        raise ValueError(
+            "Under this likelihood a target is not the function plus noise, so `full_cov` "
+            "describes the function alone. Leave out `noise=True`, or `full_cov=True`."
+        )
     if not is_eager(state, X):
         return _joint(state, bool(noise), X)
     mean, covariance = jax.device_get(_joint(state, bool(noise), _padded(X)))
@@ -93,7 +100,7 @@ def _in_blocks(function: Callable[[Array], Output], X: Array) -> Output:
 def _marginals(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
     def block(X: Array) -> tuple[Array, Array]:
         forecast = state.model.method.predict(state, X)
-        return forecast.mean, forecast.variance + (state.model.noise_variance if noise else 0)
+        return _moments(state, forecast.mean, forecast.variance, noise)
 
     return _in_blocks(block, X)
 
@@ -103,9 +110,16 @@ def _joint(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
     forecast = state.model.method.predict(state, X)
     explained, uncertain = forecast.explained, forecast.uncertain
     covariance = state.model.method.gram(X, X) - explained @ explained.T + uncertain @ uncertain.T
-    variance = forecast.variance + (state.model.noise_variance if noise else 0)
-    diagonal = jnp.eye(X.shape[0], dtype=bool)
-    return forecast.mean, jnp.where(diagonal, variance[None, :], (covariance + covariance.T) / 2)
+    mean, variance = _moments(state, forecast.mean, forecast.variance, noise)
+    diagonal, symmetric = jnp.eye(X.shape[0], dtype=bool), (covariance + covariance.T) / 2
+    diagonal, symmetric = (per_row(part, mean.ndim + 1) for part in (diagonal, symmetric))
+    return mean, jnp.where(diagonal, variance[None], symmetric)
+
+
+def _moments(state: State, mean: Array, variance: Array, noise: bool) -> tuple[Array, Array]:
+    if noise:
+        return jax.vmap(state.model.method.target_moments)(mean, variance, jnp.ones_like(variance))
+    return mean, jnp.broadcast_to(per_row(variance, mean.ndim), mean.shape)
 
 
 _new_draw = compiled(draws.new_draw)

@@ -9,13 +9,13 @@ from jax.typing import DTypeLike
 from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import whole_number
 from .._base.rows import Data, Rows, as_matrix, numbers, require_available, working_dtype
-from .._methods import Dictionary, Info, Model, State
+from .._methods import Dictionary, Info, Layout, Model, State
 from . import driver
 from .checks import cast_model, check_model, check_state, rows_for
 
 _CHUNK_ROWS = 4096  # enough to hide a call's overhead
 
-_start = compiled(lambda model, *arguments: model.start(*arguments), static=(1, 2))
+_start = compiled(lambda model, *arguments: model.start(*arguments), static=(1,))
 _step = jax.jit(driver.one_step)
 _run_traced = jax.jit(driver.run_traced)
 _run_chunk = {flag: compiled(driver.run, threads=False, in_place=flag) for flag in (False, True)}
@@ -27,6 +27,7 @@ def init(
     dtype: DTypeLike | None = None,
     *,
     dictionary: Data = None,
+    num_outputs: int | None = None,
 ) -> State:
     """The state of `model` before any row.
 
@@ -36,6 +37,8 @@ def init(
         dtype: float32 or float64; by default JAX's. Rows and hyperparameters are cast to it.
         dictionary: for SOGP, basis points to start from, one per row, or another state's
             `dictionary`. `update` may swap them out; `absorb` does not.
+        num_outputs: if given, targets have shape (rows, num_outputs). The outputs share the kernel,
+            the noise and the dictionary, so several cost little more than one.
     """
     check_model(model)
     dtype = jnp.dtype(jnp.result_type(float) if dtype is None else dtype)
@@ -47,43 +50,47 @@ def init(
         num_features = dictionary.shape[1]
     if num_features is None:
         raise TypeError("`init` needs the number of inputs: `init(model, num_features)`.")
-    width = whole_number("num_features", num_features)
-    return _start(cast_model(model, width, dtype), width, dtype, dictionary)
+    outputs = () if num_outputs is None else (whole_number("num_outputs", num_outputs),)
+    layout = Layout(whole_number("num_features", num_features), outputs, dtype)
+    return _start(cast_model(model, layout), layout, dictionary)
 
 
-def step(state: State, row: tuple[Data, Data]) -> tuple[State, Info]:
-    """Predict the row `(x, y)`, then learn it. This is a `lax.scan` body.
+def step(state: State, row: tuple[Data, ...]) -> tuple[State, Info]:
+    """Predict the row `(x, y)` or `(x, y, weight)`, then learn it. This is a `lax.scan` body.
 
     Example:
         state, info = jax.lax.scan(gp.step, state, (X, y))
     """
     check_state(state)
-    if not isinstance(row, tuple | list) or len(row) != 2:
-        raise TypeError("`step` takes the row as a pair: `step(state, (x, y))`.")
-    x, y = numbers("x", row[0]), numbers("y", row[1])
-    if x.ndim > 1 or x.size != state.num_features or y.size != 1:
+    if not isinstance(row, tuple | list) or len(row) not in (2, 3):
+        raise TypeError("`step` takes the row as a pair, `(x, y)`, or as `(x, y, weight)`.")
+    x, y, count = numbers("x", row[0]), numbers("y", row[1]), state.num_outputs or 1
+    weight = None if len(row) == 2 or row[2] is None else numbers("weight", row[2]).reshape(-1)
+    if x.ndim > 1 or x.size != state.num_features or y.size != count:
+        wanted = "a single y" if count == 1 else f"y of shape ({count},)"
         raise ValueError(
-            f"`step` takes one row: x of shape ({state.num_features},) and a single y, but got "
+            f"`step` takes one row: x of shape ({state.num_features},) and {wanted}, but got "
             f"shapes {x.shape} and {y.shape}. For several rows, use `update`."
         )
-    return _step(state, rows_for(state, x.reshape(1, -1), y.reshape(1)).take(0))
+    return _step(state, rows_for(state, x.reshape(1, -1), y.reshape(1, -1), weight).take(0))
 
 
-def update(state: State, X: Data, y: Data) -> tuple[State, Info]:
+def update(state: State, X: Data, y: Data, weights: Data = None) -> tuple[State, Info]:
     """Predict and then learn each row in turn: the result of scanning `step`, but faster.
 
-    `X` has shape (rows, inputs) and `y` shape (rows,). A non-finite row is skipped, and flagged
-    in `info.status`.
+    `X` has shape (rows, inputs), and `y` shape (rows,) or (rows, outputs). A row's noise variance
+    is divided by its weight, and a weight of 0 skips it. A row that is not finite, or has a
+    negative weight or an impossible target, is skipped and flagged in `info.status`.
     """
     check_state(state)
-    return stream(state, rows_for(state, X, y), in_place=state.model.method.works_in_place)
+    rows = rows_for(state, X, y, weights)
+    return stream(state, rows, in_place=state.model.method.works_in_place)
 
 
 def stream(state: State, rows: Rows, in_place: bool = False) -> tuple[State, Info]:
     """`update`, on checked rows. Unless `in_place`, it compiles sooner and swaps more slowly."""
     if rows.length == 0:
-        nothing, no_codes = jnp.zeros(0, state.dtype), jnp.zeros(0, jnp.int32)
-        return state, Info(nothing, nothing, nothing, no_codes, no_codes)
+        return state, driver.blank_info(rows)
     if not is_eager(state, rows):
         return _run_traced(state, rows)
     if not jax.typeof(state.num_seen).sharding.mesh.empty:
@@ -97,13 +104,14 @@ def stream(state: State, rows: Rows, in_place: bool = False) -> tuple[State, Inf
     return state, jax.device_put(info)
 
 
-def start_on(model: Model, X: Data, y: Data) -> tuple[State, Rows]:
-    """An empty state in the precision of these rows, and the rows checked for it."""
-    X = as_matrix(X)
+def start_on(model: Model, X: Data, y: Data, weights: Data) -> tuple[State, Rows]:
+    """An empty state with the precision and the outputs of these rows, and the rows for it."""
+    X, y = as_matrix(X), numbers("y", y)
     if len(X) == 0:
         raise ValueError("An objective needs at least one row, but X is empty.")
-    start = init(model, X.shape[1], working_dtype(X))
-    return start, rows_for(start, X, y)
+    num_outputs = y.shape[1] if y.ndim == 2 and y.shape[1] > 1 else None
+    start = init(model, X.shape[1], working_dtype(X), num_outputs=num_outputs)
+    return start, rows_for(start, X, y, weights)
 
 
 def _as_dictionary(dictionary: Data, capacity: int, num_features: int | None) -> Array:

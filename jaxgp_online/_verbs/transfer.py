@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from .._base.control import all_finite, compiled, is_traced
 from .._base.parameters import same_values
-from .._methods import Model, State, with_learnt, with_model
+from .._methods import Model, State, layout_of, with_learnt, with_model
 from .checks import cast_model, check_model, check_state
 
 _rebase = compiled(lambda state, model: model.rebase(state))
@@ -29,7 +29,13 @@ def rebase(state: State, model: Model) -> State:
             f"A {old.__name__} state cannot be rebased to {new.__name__}. Keep the method, or "
             "stream `state.dictionary` into a new state."
         )
-    moved = _rebase(state, cast_model(model, state.num_features, state.dtype))
+    before, after = state.model.method.observation, model.method.observation
+    if type(before) is not type(after) and not (before.uses_noise and after.uses_noise):
+        raise TypeError(
+            "These likelihoods give the function different meanings, so what was learnt under one "
+            "does not carry over. Keep the likelihood, or stream the rows into a new state."
+        )
+    moved = _rebase(state, cast_model(model, layout_of(state)))
     finite = all_finite(with_model(moved, None))
     if not is_traced(finite) and not finite:
         raise ValueError(
@@ -87,6 +93,11 @@ def _check_mergeable(first: State, other: State) -> None:
         raise ValueError(
             f"States must share their inputs and precision, but one has {first.num_features} in "
             f"{first.dtype} and another {other.num_features} in {other.dtype}."
+        )
+    if first.num_outputs != other.num_outputs:
+        raise ValueError(
+            f"States must share their outputs, but one has num_outputs={first.num_outputs} and "
+            f"another {other.num_outputs}."
         )
     equal = same_values(a, b)
     if not is_traced(equal) and not equal:

@@ -3,6 +3,7 @@
 from ._base import Kernel, Product, Sum
 from ._periodic import Periodic
 from ._radial import RBF, Matern12, Matern32, Matern52, RationalQuadratic
+from ._transformed import Transformed
 from ._trend import Constant, Linear
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "Product",
     "RationalQuadratic",
     "Sum",
+    "Transformed",
 ]

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._base.control import is_traced
-from .._base.parameters import Leaf, Values, as_numbers, log_of
+from .._base.parameters import Leaf, Values, finite, log_of
 from ._base import Dims, Kernel, Product, ScaledKernel, Sum
 
 
@@ -37,10 +36,8 @@ class Linear(ScaledKernel):
         self, variance: Values = 1.0, *, origin: Values | None = None, active_dims: Dims = None
     ) -> None:
         self.log_variance = log_of("variance", variance, per_input=True)
-        self.origin = None if origin is None else as_numbers("origin", origin, per_input=True)
+        self.origin = None if origin is None else finite("origin", origin, axes=1)
         self.active_dims = active_dims
-        if not (origin is None or is_traced(origin) or (abs(self.origin) < jnp.inf).all()):
-            raise ValueError(f"origin must be finite, but got {origin!r}.")
 
     def formula(self, x1: Array, x2: Array) -> Array:
         return jnp.sum(self._scaled(x1) * self._scaled(x2))

@@ -2,7 +2,9 @@
 
 from ..._base.parameters import Values, one_of, positive
 from ...kernels import Kernel
+from ...likelihoods import Likelihood
 from ..contract import Method
+from ..observation import Mean
 from . import block, transfer
 from .row import SparseMethod
 
@@ -24,6 +26,8 @@ class SOGP(SparseMethod):
             it to be admitted. `None` means 1e-9 in float64 and 1e-3 in float32; 1 admits nothing.
         cheap_updates: if false, rows that are not admitted are dropped.
         half_life: the number of rows over which old evidence fades by half, or `None`.
+        mean: the prior mean, a callable of one point, or `None` for zero.
+        likelihood: one of `likelihoods`, or `None` for Gaussian noise.
 
     Example:
         model = gp.SOGP(gp.kernels.RBF(), noise_variance=0.1, capacity=100)
@@ -46,8 +50,10 @@ class SOGP(SparseMethod):
         novelty_tol: Values | None = None,
         cheap_updates: bool = True,
         half_life: Values | None = None,
+        mean: Mean | None = None,
+        likelihood: Likelihood | None = None,
     ) -> None:
-        Method.__init__(self, kernel, noise_variance, capacity, half_life)
+        Method.__init__(self, capacity, kernel, noise_variance, half_life, mean, likelihood)
         self.admission = one_of("admission", admission, ("cautious", "published"))
         if novelty_tol is not None:
             novelty_tol = positive("novelty_tol", novelty_tol, or_zero=True)

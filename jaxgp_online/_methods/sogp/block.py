@@ -5,9 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._base.control import leading
-from ..._base.linalg import cholesky, identity_like, invert_small_lower, restrict, sound_pivots
+from ..._base.linalg import identity_like, invert_small_lower, restrict, sound_pivots
 from ..._base.rows import Rows
-from ..contract import block_info
 from ..state import Info
 from .posterior import WeightPosterior
 from .row import Candidate, SparseMethod
@@ -21,41 +20,38 @@ def learn_block(
     Supposing that no row is admitted, the Cholesky factor of the block's covariance gives each
     row's prediction and scores in turn. The rows before the first admission are committed.
     """
-    noise, (X, y, now, usable) = model.noise_variance, rows
-    forecast = model.forecast(old, X, now)
-    uncertain = forecast.uncertain
+    forecast = model.forecast(old, rows.inputs, rows.numbers)
+    uncertain, zeros = forecast.uncertain, jnp.zeros_like(forecast.prior)
     covariance = uncertain @ uncertain.T
-    unit = identity_like(covariance)
-    earlier = jnp.tri(len(y), k=-1, dtype=y.dtype)
+    earlier = jnp.tri(rows.length, k=-1, dtype=zeros.dtype)
     if not model.cheap_updates:  # no row then informs the next
-        covariance, earlier = covariance * unit, 0 * earlier
-    covariance += noise * unit
-    factor = cholesky(covariance)
-    inverse, deviation = invert_small_lower(factor), jnp.diagonal(factor)
-    surprise = inverse @ (y - forecast.mean)
+        covariance, earlier = covariance * identity_like(covariance), 0 * earlier
+    turns = model.in_turn(rows, forecast.mean, covariance, forecast.unexplained, zeros)
+    inverse, deviation = turns.inverse, jnp.diagonal(turns.factor)
     gains = uncertain @ old.root  # each row's, were it the first
+    learnt_before = jnp.einsum("ts,s...->t...s", earlier, turns.surprise) @ inverse
     candidates = Candidate(
         forecast,
-        surprise * deviation,
+        turns.sites.target - turns.mean,
         deviation**2,
         (inverse * deviation[:, None]) @ gains,
-        old.weights[None, :] + ((earlier * surprise[None, :]) @ inverse) @ gains,
+        old.weights[None] + learnt_before @ gains,
     )
     admitted = jax.vmap(lambda row: model.admits(old, row))(candidates)
-    variance = jnp.maximum(candidates.total, noise) + forecast.unexplained
-    info = block_info(y, y - candidates.residual, variance, old.points.size, model.passed_over)
-    sound = sound_pivots(factor, covariance) & jnp.isfinite(info.log_density)
-    taken = leading(usable & sound & ~admitted & ~model.fades(now))
+    variance = turns.variance + forecast.unexplained
+    info = model.block_info(rows, turns.mean, variance, old.points.size, model.passed_over)
+    sound = sound_pivots(turns.factor, jnp.diagonal(covariance)) & turns.are_finite(info)
+    taken = leading(rows.valid & sound & ~admitted & ~model.fades(rows.numbers))
 
     new = old
     if model.cheap_updates:
         # Potter's update for a block. The barrier keeps a slow transpose out of the product.
-        softened = invert_small_lower(factor + noise**0.5 * unit)
+        softened = invert_small_lower(turns.factor + jnp.diag(jnp.sqrt(turns.noise)))
         inverse = restrict(inverse, taken)
         gains, uncertain = (jnp.where(taken[:, None], part, 0) for part in (gains, uncertain))
         shrink = lax.optimization_barrier(restrict(softened, taken).T) @ inverse
         new = old._replace(
-            weights=old.weights + (jnp.where(taken, surprise, 0) @ inverse) @ gains,
+            weights=old.weights + (turns.surprise_of(taken).T @ inverse) @ gains,
             root=old.root - lax.optimization_barrier(uncertain.T) @ (shrink @ gains),
         )
     return new, info, taken

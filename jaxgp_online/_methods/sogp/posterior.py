@@ -20,8 +20,10 @@ from ..._base.linalg import (
     identity_like,
     invert_lower,
     nugget,
+    outer,
     restrict,
     squared_norms,
+    summed_squares,
     upper_factor,
 )
 from ..contract import Method
@@ -30,7 +32,7 @@ from ..state import Points
 
 class WeightPosterior(NamedTuple):
     points: Points
-    weights: Array  # alpha
+    weights: Array  # alpha, with a row for each output if there are several
     whitener: Array  # W
     root: Array  # U
     # An upper bound on the weights' variances. Learning only lowers them, so it may go stale.
@@ -66,8 +68,8 @@ class Deletion(NamedTuple):
 
     @classmethod
     def none(cls, weights: Array) -> "Deletion":
-        zeros = jnp.zeros_like(weights)
-        return cls(jnp.int32(len(weights)), weights, (zeros, zeros), (zeros, zeros))
+        zeros = jnp.zeros(weights.shape[-1], weights.dtype)
+        return cls(jnp.int32(len(zeros)), weights, (zeros, zeros), (zeros, zeros))
 
     @classmethod
     def of_weakest(
@@ -75,7 +77,7 @@ class Deletion(NamedTuple):
     ) -> "Deletion":
         slot = jnp.argmin(scores(weights, variances, among)).astype(jnp.int32)
         term, row = elimination(root, slot)
-        weights = (weights - row * (weights[slot] / row[slot])).at[slot].set(0)
+        weights = (weights - outer(weights[..., slot] / row[slot], row)).at[..., slot].set(0)
         return cls(slot, weights, elimination(whitener, slot)[0], term)
 
 
@@ -96,7 +98,8 @@ def delete_weakest(posterior: WeightPosterior) -> WeightPosterior:
 def scores(weights: Array, variances: Array, mask: Array) -> Array:
     """What deleting each point would cost, given the weights' means and variances."""
     limits = jnp.finfo(variances.dtype)
-    return jnp.where(mask, jnp.fmin(weights**2 / jnp.maximum(variances, 0), limits.max), jnp.inf)
+    costs = summed_squares(weights) / jnp.maximum(variances, 0)
+    return jnp.where(mask, jnp.fmin(costs, limits.max), jnp.inf)
 
 
 def fade(posterior: WeightPosterior, persistence: Array) -> WeightPosterior:
@@ -111,10 +114,11 @@ def fade(posterior: WeightPosterior, persistence: Array) -> WeightPosterior:
 
 def observe(posterior: WeightPosterior, design: Array, values: Array) -> WeightPosterior:
     """Condition on values = design e + unit noise, where w = alpha + U'e."""
-    slots = len(posterior.weights)
-    unit = jnp.eye(slots, slots + 1, dtype=design.dtype)
-    upper = upper_factor(jnp.concatenate([jnp.column_stack([design, values]), unit]))
-    return _condition(posterior, upper[:slots, :slots].T, upper[:slots, slots])
+    slots, stacked = len(posterior.root), jnp.column_stack([design, values])
+    unit = jnp.eye(slots, stacked.shape[1], dtype=design.dtype)
+    upper = upper_factor(jnp.concatenate([stacked, unit]))
+    shift = upper[:slots, slots:].reshape(slots, *values.shape[1:])
+    return _condition(posterior, upper[:slots, :slots].T, shift)
 
 
 def observe_moments(posterior: WeightPosterior, gram: Array, projection: Array) -> WeightPosterior:
@@ -126,5 +130,5 @@ def observe_moments(posterior: WeightPosterior, gram: Array, projection: Array) 
 
 def _condition(posterior: WeightPosterior, factor: Array, shift: Array) -> WeightPosterior:
     root = restrict(solve_triangular(factor, posterior.root, lower=True), posterior.points.mask)
-    weights = posterior.weights + shift @ root
+    weights = posterior.weights + shift.T @ root
     return WeightPosterior.of(posterior.points, weights, posterior.whitener, root)

@@ -1,12 +1,13 @@
 """What a uniform sample of SOGP's rows says about other hyperparameters."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ..._base.control import when
-from ..._base.linalg import nugget
+from ..._base.linalg import nugget, per_row
 from ..._base.rows import Rows
-from ..contract import Method, log_density
+from ..contract import Method
 from ..state import State
 from . import bulk
 from .posterior import prior_on
@@ -21,14 +22,16 @@ def left_out_density(state: State, model: Method, rows: Rows) -> Array:
     the smoother functions that suit a few rows.
     """
     current, points = state.model.method, state._posterior.points
-    values = current.predict(state, points.inputs).mean
-    uncertain = current.predict(state, rows.inputs).uncertain
-    kept = jnp.maximum(1 - (uncertain**2).sum(axis=1) / current.noise_variance, _LEAST_KEPT)
+    values = current.predict(state, points.filled_inputs).mean - model.mean_at(points).T
+    X, y, weights, _, valid = rows = rows.filled(points.anchor)
+    leverage = (current.predict(state, X).uncertain ** 2).sum(axis=1) / current.noise_variance
+    kept = jnp.maximum(1 - weights * leverage, _LEAST_KEPT)
     whitener = prior_on(model, points).whitener
-    features = model.cross(points, rows.inputs) @ whitener.T
-    unexplained = jnp.maximum(model.prior_variance(rows.inputs) - (features**2).sum(axis=1), 0)
-    residual = (rows.targets - features @ (whitener @ values)) / kept
-    return log_density(residual, unexplained + model.noise_variance / kept).sum(where=rows.valid)
+    features = model.cross(points, X) @ whitener.T
+    unexplained = jnp.maximum(model.prior_variance(X) - (features**2).sum(axis=1), 0)
+    residual = y - model.prior_mean(X, points.outputs) - features @ (whitener @ values)
+    left_out = rows._replace(targets=residual / per_row(kept, y.ndim), weights=weights * kept)
+    return jax.vmap(model.score)(left_out, 0 * y, unexplained).log_density.sum(where=valid)
 
 
 def rebase_with_sample(state: State, model: Method, sample: Rows, count: Array) -> State:
@@ -37,7 +40,7 @@ def rebase_with_sample(state: State, model: Method, sample: Rows, count: Array) 
 
     def relearn(old: State) -> State:
         start = State(model, 0 * old.num_seen, prior_on(model, old._posterior.points))
-        return bulk.absorb_moments(start, bulk.moments(start, sample)[0], old.num_seen)
+        return bulk.absorb_moments(start, bulk.moments(start, sample, True)[0], old.num_seen, True)
 
     def carry_over(_: State) -> State:
         return _reproject(state, model.merge([state]), sample, count.astype(state.dtype) / size)
@@ -55,21 +58,22 @@ def _reproject(before: State, after: State, sample: Rows, multiplicity: Array) -
     Being a difference, the estimate has no noise where the two kernels agree.
     """
     model, old, new = after.model, before._posterior, after._posterior
-    old_cross, new_cross = (m.cross(old.points, sample.inputs) for m in (before.model, model))
-    gram, weight = model.own_gram(old.points), multiplicity / model.noise_variance
+    points, previous = old.points, before.model.method
+    X, y, weights, _, valid = sample.filled(points.anchor)
+    precisions = per_row(jnp.where(valid, weights, 0), y.ndim) * multiplicity / model.noise_variance
+    old_cross, new_cross = previous.cross(points, X), model.cross(points, X)
+    gram = model.own_gram(points)
     gram += nugget(gram.dtype) * jnp.diag(jnp.diagonal(gram))
 
-    def through_old(vector: Array) -> Array:
-        return (old.whitener @ vector) @ old.whitener
+    def through_old(values: Array) -> Array:
+        return ((old.whitener @ values).T @ old.whitener).T
 
-    def masked(values: Array) -> Array:
-        return jnp.where(sample.valid, values, 0)
-
-    old_residual = masked(sample.targets - old_cross @ through_old(gram @ new.weights))
-    new_residual = masked(sample.targets - new_cross @ new.weights)
-    gradient = weight * (new_residual @ new_cross - gram @ through_old(old_residual @ old_cross))
-    whitened = new.root @ gradient
-    step = whitened @ new.root
-    slope, curvature = whitened @ whitened, weight * jnp.sum(masked(new_cross @ step) ** 2)
+    values = gram @ new.weights.T + (model.mean_at(points) - previous.mean_at(points)).T
+    old_residual = y - previous.prior_mean(X, points.outputs) - old_cross @ through_old(values)
+    new_residual = y - model.prior_mean(X, points.outputs) - new_cross @ new.weights.T
+    old_pull, new_pull = ((precisions * residual).T for residual in (old_residual, new_residual))
+    whitened = new.root @ ((new_pull @ new_cross).T - gram @ through_old((old_pull @ old_cross).T))
+    step = whitened.T @ new.root
+    slope, curvature = jnp.sum(whitened**2), jnp.sum(precisions * (new_cross @ step.T) ** 2)
     damping = slope / jnp.maximum(slope, curvature).clip(jnp.finfo(slope.dtype).tiny ** 0.25)
     return State(model, after.num_seen, new._replace(weights=new.weights + damping * step))

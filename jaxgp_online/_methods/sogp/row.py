@@ -6,14 +6,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
 from ..._base.control import when
-from ..._base.linalg import Edited, applied_to_rows, by_precision, nugget, squared_norms
+from ..._base.linalg import Edited, applied_to_rows, by_precision, nugget, outer, squared_norms
 from ..._base.parameters import Leaf
 from ..._base.rows import Rows, pad
 from ..contract import Forecast, Method, code
-from ..state import Points, Status
+from ..state import Layout, Points, Site, Status
 from .posterior import Deletion, WeightPosterior, fade, prior_on, scores
 
 CAUTION = 3.0  # anything from 3 to 10 does about as well
@@ -42,13 +41,11 @@ class SparseMethod(Method):
     admission: str = eqx.field(static=True)
     cheap_updates: bool = eqx.field(static=True)
 
-    def prior(
-        self, num_features: int, dtype: DTypeLike, dictionary: Array | None
-    ) -> WeightPosterior:
-        points = Points.empty(self.slots, num_features, dtype)
+    def prior(self, layout: Layout, dictionary: Array | None) -> WeightPosterior:
+        points = Points.empty(self.slots, layout)
         if dictionary is None:
-            zeros = jnp.zeros(self.slots, dtype)
-            return WeightPosterior(points, zeros, jnp.diag(zeros), jnp.diag(zeros), zeros)
+            zeros = jnp.zeros(self.slots, layout.dtype)
+            return WeightPosterior(points, points.targets, jnp.diag(zeros), jnp.diag(zeros), zeros)
         mask = jnp.arange(self.slots) < len(dictionary)
         points = points._replace(columns=pad(dictionary, self.slots).T, mask=mask)
         return prior_on(self, points)
@@ -58,21 +55,22 @@ class SparseMethod(Method):
         explained = applied_to_rows(posterior.whitener, cross)
         uncertain = applied_to_rows(posterior.root, cross)
         prior = self.prior_variance(X)
-        return Forecast(cross @ posterior.weights, prior, cross, explained, uncertain)
+        mean = self.prior_mean(X, posterior.points.outputs) + cross @ posterior.weights.T
+        return Forecast(mean, prior, cross, explained, uncertain)
 
     def learn(
-        self, posterior: WeightPosterior, forecast: Forecast, row: Rows
+        self, posterior: WeightPosterior, forecast: Forecast, row: Rows, site: Site
     ) -> tuple[WeightPosterior, Array]:
-        total = forecast.uncertain @ forecast.uncertain + self.noise_variance
+        total = forecast.uncertain @ forecast.uncertain + self.unit_noise / site.weight
         gain = forecast.uncertain @ posterior.root
-        new = Candidate(forecast, row.targets - forecast.mean, total, gain, posterior.weights)
+        new = Candidate(forecast, site.target - forecast.mean, total, gain, posterior.weights)
         # The stale bound on the variances can wrongly admit a row, but never wrongly refuse one.
         admitted, stale = row.valid & self.admits(posterior, new), posterior.variance_bound
         bound = when(admitted, lambda _: squared_norms(posterior.root, 0), stale)
         posterior = posterior._replace(variance_bound=bound)
         admitted &= self.admits(posterior, new)
         full = posterior.points.size == self.capacity
-        posterior = self._take(posterior, new, row, admitted)
+        posterior = self._take(posterior, new, row, site, admitted)
         if self.half_life is not None:
             persistence = self.persistence(self.fade_period(row.numbers))
             fades = row.valid & self.fades(row.numbers)
@@ -85,10 +83,10 @@ class SparseMethod(Method):
         return code(Status.CHEAP_UPDATE if self.cheap_updates else Status.DROPPED)
 
     def _take(
-        self, posterior: WeightPosterior, new: Candidate, row: Rows, admitted: Array
+        self, posterior: WeightPosterior, new: Candidate, row: Rows, site: Site, admitted: Array
     ) -> WeightPosterior:
         """Border both roots, make Potter's update and delete, in one pass over each root."""
-        old, noise, novelty = posterior.points, self.noise_variance, new.novelty
+        old, noise, novelty = posterior.points, self.unit_noise / site.weight, new.novelty
         slot, learnt = old.free_slot, row.valid & (admitted | self.cheap_updates)
 
         def extend(carry: tuple) -> tuple:
@@ -97,14 +95,14 @@ class SparseMethod(Method):
             border = direction / jnp.sqrt(novelty)
             bound = (bound + border**2).at[slot].set(1 / novelty)
             uncertain = uncertain.at[slot].set(jnp.sqrt(novelty))
-            return old.insert(slot, row), border, bound, uncertain, gain + direction
+            return old.insert(slot, row, site), border, bound, uncertain, gain + direction
 
         unbordered = jnp.zeros_like(new.gain), posterior.variance_bound, new.forecast.uncertain
         points, border, bound, *vectors = when(admitted, extend, (old, *unbordered, new.gain))
         uncertain, gain, residual = (jnp.where(learnt, v, 0) for v in (*vectors, new.residual))
         total = uncertain @ uncertain + noise
         shrink = uncertain / (total + jnp.sqrt(total) * jnp.sqrt(noise))
-        weights = posterior.weights + gain * (residual / total)
+        weights = posterior.weights + outer(residual / total, gain)
         is_slot = (jnp.arange(self.slots) == slot).astype(border.dtype)
         whitener = Edited(posterior.whitener).plus(is_slot, border)
         root = Edited(posterior.root).plus(is_slot, border).plus(-shrink, gain)
@@ -132,13 +130,13 @@ class SparseMethod(Method):
         least = jnp.maximum(tolerance, 3 * nugget(dtype))
         novel = jnp.minimum(row.novelty, row.forecast.prior) > least * row.forecast.prior
         variance = row.total + row.novelty
-        own_score = (row.residual**2 / row.total) * (row.novelty / variance)
+        own_score = (jnp.sum(row.residual**2) / row.total) * (row.novelty / variance)
         if self.admission == "cautious":
             rival = CAUTION * scores(row.weights, posterior.variance_bound, mask).min()
         else:
             direction = -row.forecast.explained @ posterior.whitener
             gain = row.gain + direction
-            weights = row.weights + gain * (row.residual / variance)
+            weights = row.weights + outer(row.residual / variance, gain)
             variances = posterior.variance_bound + direction**2 / row.novelty - gain**2 / variance
             rival = scores(weights, variances, mask).min()
         return novel & ((posterior.points.size < self.capacity) | (own_score > rival))

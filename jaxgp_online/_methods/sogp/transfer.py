@@ -11,6 +11,7 @@ from ..._base.linalg import (
     complete,
     identity_like,
     inverse_root,
+    per_row,
     restrict,
     squared_norms,
 )
@@ -20,7 +21,7 @@ from .posterior import WeightPosterior, delete_weakest, observe, prior, prior_fa
 
 
 def pool(model: Method, states: Sequence[State]) -> WeightPosterior:
-    """This model's prior, times each state's site, rescaled to this model's noise."""
+    """This model's prior, times each state's site, moved to this model's mean and noise."""
     points = pooled_points(states)
     home = jnp.arange(len(points.mask))
     if len(states) > 1:  # a point that several dictionaries hold is kept once
@@ -31,13 +32,15 @@ def pool(model: Method, states: Sequence[State]) -> WeightPosterior:
     designs, values = [], []
     for state, slots in zip(states, jnp.split(home, len(states)), strict=True):
         design, value = site(state._posterior)
-        weight = jnp.sqrt(state.model.noise_variance / model.noise_variance)
-        span = state._posterior.whitener @ factor[slots]
+        old, own, whitener = state.model.method, state._posterior.points, state._posterior.whitener
+        value += design @ (whitener @ (old.mean_at(own) - model.mean_at(own)).T)
+        weight = jnp.sqrt(old.unit_noise / model.unit_noise)
+        span = whitener @ factor[slots]
         designs.append(weight * design @ span)
         values.append(weight * value)
         if len(states) > 1:
             designs.append(blind_spot(state._posterior, state.num_seen, span, factor))
-            values.append(jnp.zeros_like(points.targets))
+            values.append(jnp.zeros_like(points.targets.T))
     start = prior(points, factor)
     return observe(start, jnp.concatenate(designs), jnp.concatenate(values))
 
@@ -52,7 +55,7 @@ def repack(model: Method, posterior: WeightPosterior) -> WeightPosterior:
         restrict(matrix[source][:, source], points.mask)
         for matrix in (posterior.whitener, posterior.root)
     )
-    weights = jnp.where(points.mask, posterior.weights[source], 0)
+    weights = jnp.where(per_row(points.mask, points.targets.ndim), posterior.weights.T[source], 0).T
     return WeightPosterior.of(points, weights, whitener, root)
 
 
@@ -68,17 +71,18 @@ def damped(state: State, nugget: float) -> State:
 
 
 def site(posterior: WeightPosterior) -> tuple[Array, Array]:
-    """What the rows said, without the prior: values = design W f(Z) + unit noise."""
+    """What the rows said, without the prior: values = design W (f - mean)(Z) + unit noise."""
     mask = posterior.points.mask
     whitener, root = complete(posterior.whitener, mask), complete(posterior.root, mask)
     # With V = U W^-1 the site's precision is V^-1 (I - V V') V^-T. The middle factor lies
     # between 0 and I, so the subtraction costs no more than rounding.
     remaining = _relative_root(posterior)
     learnt = complete(identity_like(root) - remaining @ remaining.T, mask)
-    factor = cholesky_with_jitter(learnt, jnp.full_like(posterior.weights, jnp.finfo(root).eps))
-    solved = jnp.linalg.solve(root.T, jnp.column_stack([whitener.T, posterior.weights]))
-    design = restrict(factor.T @ solved[:, :-1], mask)
-    return design, solve_triangular(factor, solved[:, -1], lower=True)
+    factor = cholesky_with_jitter(learnt, jnp.full_like(root[0], jnp.finfo(root).eps))
+    solved = jnp.linalg.solve(root.T, jnp.column_stack([whitener.T, posterior.weights.T]))
+    design = restrict(factor.T @ solved[:, : len(mask)], mask)
+    scaled = solved[:, len(mask) :].reshape(posterior.weights.T.shape)
+    return design, solve_triangular(factor, scaled, lower=True)
 
 
 def blind_spot(posterior: WeightPosterior, num_seen: Array, span: Array, factor: Array) -> Array:

@@ -30,6 +30,8 @@ def variational_bound(
 ) -> Array:
     """The bound for the method and basis that `build` makes of `vector`. Valid rows come first.
 
+    It is for one output, with a zero mean and the same Gaussian noise in every row.
+
     The rows enter through sums alone, so one pass adds them up and a second carries the gradient
     back, in three matrix products per block, where automatic differentiation takes five.
     """
