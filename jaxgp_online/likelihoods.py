@@ -22,6 +22,7 @@ __all__ = ["Bernoulli", "Likelihood", "Poisson", "StudentT"]
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(32)
 _NEWTON_STEPS = 30  # each gains a factor of e at least, and near the mode doubles the digits
 _PRECISIONS = 64  # on Student-t's grid
+_LEAST_SHARE = 0.1  # of a Student-t site's precision that doubt leaves, to keep its target near
 _NEGLIGIBLE = 12.0  # how far a log density falls before its tail is left out
 _LEAST_PRECISION = 1e-6  # of a site, over the prediction's: square roots cannot hold a negative one
 
@@ -127,8 +128,8 @@ class _Gaussian(Likelihood):
 class StudentT(Likelihood):
     """Heavy-tailed noise, whose squared scale is `noise_variance`. Outliers count for little.
 
-    It is Gaussian noise of an unknown precision, which several outputs of a row share. The site has
-    the row's own target, and the noise that gives f its right mean.
+    It is Gaussian noise of an unknown precision, which several outputs of a row share. Its site gives f
+    the right mean, and the right variance unless that would barely fall, or would rise.
 
     Args:
         degrees: the degrees of freedom. They are never trained. At 2 or below, the variance of a
@@ -154,8 +155,12 @@ class StudentT(Likelihood):
 
     def site(self, y: Array, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
         noises, log_weights = self._mixture(y, mean, variance, noise)
-        gains = jax.nn.softmax(log_weights - jnp.log(variance + noises))
-        return y, (gains * noises).sum()
+        weights, totals = jax.nn.softmax(log_weights), variance + noises
+        total = 1 / (weights / totals).sum()
+        # Doubt about the precision leaves f less certain, or even less so than it was before.
+        doubt = jnp.mean((y - mean) ** 2) / total * (weights * (total / totals - 1) ** 2).sum()
+        stretch = 1 / jnp.maximum(1 - doubt, _LEAST_SHARE) - 1
+        return y + stretch * (y - mean), total * ((weights * noises / totals).sum() + stretch)
 
     def _mixture(self, y: Array, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
         """Noise variances on a grid of log precisions, and the log of the density's share at each.
