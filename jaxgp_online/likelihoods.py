@@ -128,8 +128,8 @@ class _Gaussian(Likelihood):
 class StudentT(Likelihood):
     """Heavy-tailed noise, whose squared scale is `noise_variance`. Outliers count for little.
 
-    It is Gaussian noise of an unknown precision, which several outputs of a row share. Its site gives f
-    the right mean, and the right variance unless that would barely fall, or would rise.
+    It is Gaussian noise of an unknown precision, which several outputs of a row share. Its site
+    gives f the right mean, and the right variance unless that would barely fall, or would rise.
 
     Args:
         degrees: the degrees of freedom. They are never trained. At 2 or below, the variance of a

@@ -1,5 +1,7 @@
 """Plain NumPy methods that share no algebra with the library, and the cases run against them."""
 
+import re
+
 import jax
 import numpy as np
 
@@ -150,6 +152,12 @@ def kept_rows(state):
 def assert_trees_close(first, second, atol=1e-8):
     for a, b in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True):
         np.testing.assert_allclose(np.asarray(a, float), np.asarray(b, float), rtol=0, atol=atol)
+
+
+def assert_products_are_precise(lowered):
+    products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", lowered.as_text())
+    assert products
+    assert [line for line in products if "HIGHEST, HIGHEST" not in line] == []
 
 
 def _shrinking_epsilon(count):

@@ -1,6 +1,5 @@
 """What every method promises, whatever its algebra."""
 
-import re
 import subprocess
 import sys
 from importlib import metadata
@@ -16,6 +15,7 @@ from oracles import (
     MODELS,
     NOISE,
     ROWS,
+    assert_products_are_precise,
     assert_trees_close,
     dense_log_likelihood,
     dense_posterior,
@@ -235,12 +235,6 @@ def test_gradient_programs_promote_strictly_and_multiply_precisely(name):
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         lowered = jax.jit(jax.grad(score)).lower(MODELS[name], np.ones((5, 3)), np.ones(5))
     assert_products_are_precise(lowered)
-
-
-def assert_products_are_precise(lowered):
-    products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", lowered.as_text())
-    assert products
-    assert [line for line in products if "HIGHEST, HIGHEST" not in line] == []
 
 
 def test_importing_changes_no_jax_setting():

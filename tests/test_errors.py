@@ -75,7 +75,7 @@ def cases(*rows):
     (lambda: gp.init(MODELS["pog"], dictionary=X), "Only SOGP can start from a dictionary"),
     (lambda: gp.update(state(), X.T, y), r"X must have shape \(rows, 2\)"),
     (lambda: gp.update(state(), X, y[:3]), "one target for each of the 4 row"),
-    (lambda: gp.update(state(), X, X), "For several targets"),
+    (lambda: gp.update(state(), X, X), "set by `init"),
     (lambda: gp.update(state(), [[1, 2], [3]], y[:2]), "X must be a rectangular array"),
     (lambda: gp.step(state(), (X, y)), "For several rows, use `update`"),
     (lambda: gp.predict(state(), X[0]), "For a single point"),

@@ -52,6 +52,15 @@ def findings_on(axis_type):
     states = {"eager": gp.absorb(start, X, y), "jit": compiled(start, X, y)}
     with pytest.raises(ValueError, match="one target for each"):
         gp.absorb(start, X, rows()[1][1:])
+    with pytest.raises(ValueError, match="devices cannot share"):
+        gp.absorb(gp.init(MODEL.replace(likelihood=gp.likelihoods.StudentT()), dictionary=Z), X, y)
+    two = gp.init(MODEL.replace(mean=gp.means.Constant([1.0, -1.0])), dictionary=Z, num_outputs=2)
+    Y, weights = np.column_stack([rows()[1], rows()[0][:, 0]]), np.arange(len(X)) % 3
+    np.testing.assert_allclose(
+        gp.predict(gp.absorb(two, X, Y, weights), TEST),
+        gp.predict(gp.absorb(two, rows()[0], Y, weights), TEST),
+        atol=1e-9,
+    )
     return {
         "collectives": COLLECTIVE.findall(compiled.as_text()),
         "absorbed": {call: describe(state) for call, state in states.items()},
