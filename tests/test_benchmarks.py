@@ -30,9 +30,10 @@ def data(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
     X = rng.uniform(-2, 2, (400, 12))
     y = np.sin(X[:, 0]) + 0.5 * X[:, 1] + 0.1 * rng.normal(size=len(X))
-    for name in ("kin40k", "powerplant", "bike_hourly"):
+    targets = dict.fromkeys(["kin40k", "powerplant", "bike_hourly", "sarcos"], y)
+    for name, target in (targets | {"phoneme": y > 0}).items():
         with gzip.open(folder / f"{name}.csv.gz", "wt") as file:
-            np.savetxt(file, np.c_[X, y], delimiter=",", header=BIKE, comments="")
+            np.savetxt(file, np.c_[X, target], delimiter=",", header=BIKE, comments="")
     series = np.sin(np.arange(400)) + 0.05 * rng.normal(size=400)
     np.savetxt(folder / "santafe.csv", series, header="intensity", comments="")
     return folder
@@ -187,3 +188,17 @@ def test_speed(run):
     assert [row["path"] for row in table] == ["C", "SOGP update", "POG update", "SOGP absorb"]
     assert_between(table, "µs per row", 0)
     assert_between(table, "time over C", 0)
+
+
+def test_toolkit(run):
+    phoneme, neural, errors, speed = run("toolkit")
+    assert_between(phoneme, "test log loss after", 0, float(phoneme[0]["test log loss before"]))
+    assert labels(neural) == ["RBF on a network"]
+    assert_between(neural, "SMSE after 270 rows", 0, 0.2)
+    misled = [row for row in errors[2:] if row["likelihood"] == "Gaussian"]
+    assert labels(misled) == ["10% outliers", "first is 1e9"]
+    assert_between(misled, "SOGP worst", 0.5)
+    assert_between([row for row in errors if row not in misled], "SOGP worst", 0, 0.2)
+    assert labels(speed)[1:5] == ["weights", "Student-t", "Bernoulli", "Poisson"]
+    assert labels(speed)[5:] == ["1 output", "7 outputs"]
+    assert_between(speed, "time over plain", 0)
