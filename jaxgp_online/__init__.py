@@ -1,4 +1,4 @@
-"""Gaussian-process regression on a stream, in JAX, in fixed memory."""
+"""Gaussian processes on a stream, in JAX, in fixed memory."""
 
 import importlib
 from typing import Any
@@ -15,14 +15,13 @@ from ._verbs.stream import init, step, update
 from ._verbs.transfer import merge, rebase
 
 __version__ = "0.2.0"
-
-__version__ = "0.2.0"
 __all__ = [
     "POG",
     "SOGP",
     "Adaptive",
     "ExactGP",
     "Info",
+    "OnlineGPClassifier",
     "OnlineGPRegressor",
     "State",
     "Status",
@@ -50,4 +49,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(".plot", __name__)
     if name == "OnlineGPRegressor":
         return importlib.import_module("._estimators.regressor", __name__).OnlineGPRegressor
+    if name == "OnlineGPClassifier":
+        return importlib.import_module("._estimators.classifier", __name__).OnlineGPClassifier
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

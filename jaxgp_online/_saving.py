@@ -16,7 +16,7 @@ from .likelihoods import Likelihood
 
 
 def save(path: str | os.PathLike[str], state_or_regressor: Any) -> None:
-    """Write a state, a batch of states or an `OnlineGPRegressor` to the one file `path`.
+    """Write a state, a batch of states or an estimator to the one file `path`.
 
     The file is replaced all at once, so a crash while saving leaves the previous one as it was.
 
@@ -32,7 +32,7 @@ def save(path: str | os.PathLike[str], state_or_regressor: Any) -> None:
     else:
         from ._estimators import saved  # only here, since it imports scikit-learn
 
-        kind, document = "regressor", saved.describe_regressor(state_or_regressor)
+        kind, document = "regressor", saved.describe_estimator(state_or_regressor)
     content, needs, kernels = user_code.leave_out(document)
     archive.write(path, {"kind": kind, "needs": needs, "kernels": kernels}, content)
 
@@ -47,7 +47,7 @@ def load(
     mean: Callable[[Any], Any] | None = None,
     likelihood: Likelihood | None = None,
 ) -> Any:
-    """The state or regressor that `save` wrote, ready to go on learning.
+    """The state or estimator that `save` wrote, ready to go on learning.
 
     A file holds no code. What is built in loads whole; give your own code again:
 
@@ -72,7 +72,7 @@ def load(
         if header["kind"] != "state":
             from ._estimators import saved
 
-            return saved.build_regressor(document)
+            return saved.build_estimator(document)
         state = records.build(document, records.STATES)
         require_available(state.dtype)  # JAX would otherwise round it to float32
         return jax.device_put(user_code.with_optimizer_state(state) if state._tuner else state)

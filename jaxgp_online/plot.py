@@ -53,10 +53,10 @@ def posterior(
     """
     moments: Callable
     if hasattr(state, "partial_fit"):
-        from ._estimators.regressor import only_output
+        from ._estimators.regressor import dictionary_of
 
-        output = only_output(state)
-        moments, kept, width = output.predict, output.dictionary, state.n_features_in_
+        moments = functools.partial(_regressor_moments, state)
+        kept, width = dictionary_of(state), state.n_features_in_
     else:
         check_state(state)
         moments, kept, width = (
@@ -182,3 +182,9 @@ def _moving_mean(values: np.ndarray, window: int) -> np.ndarray:
     ends = np.arange(len(values)) + 1
     starts = np.maximum(ends - window, 0)
     return (tails[starts] - tails[ends]) / (ends - starts)
+
+
+def _regressor_moments(regressor: Any, X: np.ndarray, noise: bool = False) -> tuple:
+    names = getattr(regressor, "feature_names_in_", None)
+    mean, std = regressor.predict(X if names is None else {names[0]: X[:, 0]}, True, noise=noise)
+    return mean, std**2

@@ -1,6 +1,5 @@
 """`Rows`, in which inputs and targets travel, and the validator that makes them."""
 
-import functools
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -103,11 +102,13 @@ def missing_as_nan(values: Data) -> Data:
     return values
 
 
-@functools.partial(np.vectorize, otypes=[bool])
-def _are_missing(value: object) -> bool:
+def is_missing(value: object) -> bool:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return bool(np.isnat(value))
     return value is None or type(value).__name__ in ("NAType", "NaTType")  # those of pandas
+
+
+_are_missing = np.vectorize(is_missing, otypes=[bool])
 
 
 def numbers(name: str, values: Data) -> Array:

@@ -1,7 +1,7 @@
 """Reading an estimator's inputs and targets, with errors that name the row and column."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from .._base.rows import Data, missing_as_nan
+from .cells import LARGEST, NUMBER, UNKNOWN, BadCell, read_column
 
-_LARGEST = 1e100  # squares of sums of larger values overflow
 _UNCHANGED = "The model is as it was before this call."
 
 
@@ -20,15 +20,21 @@ class Columns(NamedTuple):
 
     width: int
     labels: tuple[Hashable, ...] | None = None
+    kinds: tuple[str, ...] = ()  # of inputs; see `cells`
+    has_grown: bool = False
 
     @classmethod
     def of(cls, width: int, labels: Iterable[Hashable]) -> "Columns":
         labels = tuple(labels)
-        return cls(width, labels if len(labels) == width else None)
+        return cls(width, labels if len(labels) == width else None, (UNKNOWN,) * width)
 
     @property
     def are_named(self) -> bool:
         return self.labels is not None and all(isinstance(label, str) for label in self.labels)
+
+    @property
+    def keys(self) -> Sequence[Hashable]:
+        return self.labels or range(self.width)
 
     def places_in(self, given: "Columns") -> list[int] | None:
         """Where `given` has each of these labels, if it has the same ones."""
@@ -37,78 +43,162 @@ class Columns(NamedTuple):
         return [places[label] for label in self.labels or ()] if matches else None
 
     def label(self, index: int) -> str:
-        label = index if self.labels is None else self.labels[index]
+        label = self.keys[index]
         return repr(str(label)) if isinstance(label, str) else str(label)
+
+    def grown(self, keys: Sequence[Hashable]) -> "Columns":
+        kinds = self.kinds + (UNKNOWN,) * len(keys)
+        return Columns(len(kinds), (*self.keys, *keys), kinds, True)
 
 
 def read_inputs(estimator: BaseEstimator, X: Data, learnt: Columns | None) -> tuple[Data, Columns]:
-    """`X` as floats, in the order of the `learnt` columns, which are those of `estimator`."""
-    _refuse_dates(X)
-    if type(X) is dict or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
-        raise TypeError(
-            "X must be an array or a frame. For dicts, use `predict_one` and `learn_one`, or pass "
-            "`pandas.DataFrame(X)`."
-        )
+    """The cells of `X`, in the order of the `learnt` columns, which are those of `estimator`."""
+    if isinstance(X, list) and X and isinstance(X[0], Mapping):
+        keys = dict.fromkeys(key for row in X for key in row)
+        X = {key: [row.get(key) for row in X] for key in keys}
+    if isinstance(X, Mapping):
+        shapes = {np.shape(part) for part in X.values()}
+        if len(shapes) != 1 or len(shape := shapes.pop()) != 1 or not shape[0]:
+            raise ValueError(
+                "A dict of inputs must hold columns of one length, and at least one row. For a "
+                "single row, use `predict_one` and `learn_one`."
+            )
+        return _read(_by_keys(X, learnt, False), learnt or Columns.of(len(X), X))
     checker = BaseEstimator() if learnt is None else estimator  # which notes new columns on it
-    options = {"reset": learnt is None, "dtype": np.float64, "ensure_all_finite": False}
-    try:
-        values = validate_data(checker, missing_as_nan(X) if np.ma.isMA(X) else X, **options)
-    except ValueError as error:
-        if "could not convert string" not in str(error):
-            raise
-        raise ValueError(f"X holds text ({error}). Encode categories as numbers first.") from None
-    given = _frame_columns(X, values.shape[1])
-    if (bad := ~(np.abs(values) < _LARGEST)).any():
-        row, column = np.argwhere(bad)[0]
-        raise ValueError(
-            f"X holds {_spelt(values[row, column])} at row {row}, column {given.label(column)} "
-            f"(counting from 0). Drop or impute that row. {_UNCHANGED}"
-        )
+    if hasattr(X, "columns") and hasattr(X, "dtypes") and min(X.shape):
+        validate_data(checker, X, reset=learnt is None, skip_check_array=True)
+        parts = X.get_columns() if hasattr(X, "get_columns") else [part for _, part in X.items()]
+    else:
+        values = missing_as_nan(X) if np.ma.isMA(X) else X
+        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
+            values = np.array(X, object)
+        options = {"reset": learnt is None, "dtype": None, "ensure_all_finite": False}
+        parts = list(validate_data(checker, values, **options).T)
+    given = _frame_columns(X, len(parts))
     places = learnt and learnt.places_in(given)
-    return values[:, places] if places and places != sorted(places) else values, given
+    return _read([parts[place] for place in places] if places else parts, learnt or given)
+
+
+def _read(parts: list, columns: Columns, name: str = "X") -> tuple[np.ndarray, Columns]:
+    cells, kinds = np.empty((len(parts[0]) if parts else 1, len(parts))), list(columns.kinds)
+    for index, part in enumerate(parts):
+        try:
+            cells[:, index], kinds[index] = read_column(part, kinds[index])
+        except BadCell as error:
+            row, value, remedy = error.args
+            place = f"at row {row}, column" if name == "X" else "in column"
+            raise ValueError(
+                f"{name} holds {_spelt(value)} {place} {columns.label(index)} (counting from 0). "
+                f"{remedy} {_UNCHANGED}"
+            ) from None
+    return cells, columns._replace(kinds=tuple(kinds))
+
+
+def read_one(x: Data, learnt: Columns | None) -> tuple[list[float], Columns]:
+    """The cells of one row, from a mapping or a sequence, in the order of the `learnt` columns."""
+    mapping = None
+    if type(x) is np.ndarray:  # the common case, so it is tested first
+        values = x.tolist() if x.ndim and x.dtype.kind in "biuf" else list(np.atleast_1d(x))
+    elif (mapping := _as_mapping(x)) is not None:
+        values = _by_keys(mapping, learnt, is_ordered=not isinstance(x, Mapping))
+    elif hasattr(x, "__array__"):
+        return read_one(np.asarray(missing_as_nan(x) if np.ma.isMA(x) else x), learnt)
+    else:
+        values = list(x) if np.iterable(x) and not isinstance(x, str) else [x]
+    columns = learnt or Columns.of(len(values), mapping or ())
+    if columns.width != len(values) or not (values or learnt or mapping == {}):
+        raise ValueError(
+            f"x has {len(values)} entries, but needs {columns.width or 'at least 1'}. For many "
+            "rows, use `partial_fit` or `predict`."
+        )
+    if columns.kinds.count(NUMBER) == columns.width and all(map(is_plain, values)):
+        return values, columns
+    cells, columns = _read([np.fromiter([value], object) for value in values], columns, "x")
+    return cells[0].tolist(), columns
 
 
 def read_targets(y: Data, count: int, learnt: Columns | None) -> tuple[Data, Columns]:
     """`y` as floats of shape (rows, targets), in the `learnt` order. A missing one is NaN."""
-    if y is None:
-        raise ValueError("OnlineGPRegressor requires y to be passed, but the target y is None.")
+    y, labels = unlabelled(y)
     try:
         values = check_array(
             missing_as_nan(y), dtype=np.float64, ensure_2d=False, ensure_all_finite=False
         )
     except (TypeError, ValueError) as error:
-        message = f"y must hold a number, or one per target, for each row: {error}"
-        raise ValueError(message) from None
-    if len(values) != count:
-        raise ValueError(f"X has {count} rows but y has {len(values)}. Give a target row for each.")
+        raise ValueError(
+            f"y must hold a number, or one per target, for each row: {error}. For labels, use "
+            "`OnlineGPClassifier`."
+        ) from None
+    check_length("y", values, count)
     values = values.reshape(count, -1)
-    return _aligned(values, _frame_columns(y, values.shape[1]), learnt)
+    return _aligned(values, Columns.of(values.shape[1], labels), learnt)
 
 
-def read_one_target(y: Data, learnt: Columns | None) -> tuple[Data, Columns]:
+def unlabelled(y: Data) -> tuple[Data, tuple[Hashable, ...]]:
+    """Targets in a form that NumPy reads, and their labels if they have any."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if isinstance(y, Mapping):
+        return np.column_stack(list(y.values())), tuple(y)
+    return y, _labels_of(y)
+
+
+def as_one_row(y: Data) -> Data:
+    """One row's targets, as `read_targets` takes them."""
     mapping = _as_mapping(y)
-    values, _ = read_targets([y if mapping is None else list(mapping.values())], 1, None)
-    return _aligned(values, Columns.of(values.shape[1], mapping or ()), learnt)
+    if mapping is None:
+        return [y]
+    return {key: np.fromiter([value], object) for key, value in mapping.items()}
+
+
+def plain_targets(y: Data, learnt: Columns) -> list[float] | None:
+    """One row's targets, if they are in order and need no more reading."""
+    values = y.tolist() if type(y) is np.ndarray and y.ndim == 1 else [y]
+    return values if len(values) == learnt.width and all(map(is_plain, values)) else None
+
+
+def read_weights(weights: Data, count: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(count)
+    values = np.asarray(weights, np.float64)
+    values = np.full(count, values) if values.ndim == 0 else values
+    if values.ndim > 1:
+        raise ValueError(f"sample_weight must hold a number per row, but has shape {values.shape}.")
+    check_length("sample_weight", values, count)
+    if (bad := ~((values >= 0) & (values < LARGEST))).any():
+        raise ValueError(
+            f"The weight of row {bad.argmax()} is {_spelt(values[bad][0])}. A weight must be "
+            f"finite and not negative; 0 skips the row. {_UNCHANGED}"
+        )
+    return values
+
+
+def check_length(name: str, values: np.ndarray, count: int) -> None:
+    if len(values) != count:
+        raise ValueError(f"X has {count} rows but {name} has {len(values)}. Give one for each row.")
+
+
+def is_plain(value: object) -> bool:
+    return isinstance(value, float | int | np.floating | np.int64) and -LARGEST < value < LARGEST
 
 
 def _aligned(y: np.ndarray, given: Columns, learnt: Columns | None) -> tuple[Data, Columns]:
-    if (bad := np.abs(y) >= _LARGEST).any():
+    if (bad := np.abs(y) >= LARGEST).any():
         row, column = np.argwhere(bad)[0]
         raise ValueError(
             f"y holds {_spelt(y[row, column])} at row {row}, output {column} (counting from 0). "
             f"Use NaN for a missing target. {_UNCHANGED}"
         )
-    if not len(set(given.labels or ())) == given.width > 1:
-        given = Columns(given.width)
+    if len(set(given.labels or ())) != given.width:
+        given = given._replace(labels=None)
     if learnt is None:
         return y, given
     if places := learnt.places_in(given):
         return y[:, places], learnt
-    if given.are_named and learnt.are_named:
+    if given.are_named and learnt.are_named and given.width > 1 < learnt.width:
         raise ValueError(
-            f"y has the targets {list(given.labels or ())}, but the model has "
-            f"{list(learnt.labels or ())}. Give the same ones, with NaN for any that is missing. "
-            + _UNCHANGED
+            f"y has the targets {list(given.keys)}, but the model has {list(learnt.keys)}. Give "
+            f"the same ones, with NaN for any that is missing. {_UNCHANGED}"
         )
     if given.width != learnt.width:
         raise ValueError(
@@ -118,39 +208,13 @@ def _aligned(y: np.ndarray, given: Columns, learnt: Columns | None) -> tuple[Dat
     return y, learnt
 
 
-def read_one(x: Data, learnt: Columns | None) -> tuple[list[float], Columns]:
-    """One row, from a mapping or a sequence, in the order of the `learnt` columns."""
-    mapping = None
-    if type(x) is np.ndarray:  # the common case, so it is tested first
-        values = x.tolist() if x.ndim else [x.item()]
-    elif (mapping := _as_mapping(x)) is not None:
-        values = _by_keys(mapping, learnt, is_ordered=not isinstance(x, Mapping))
-    elif hasattr(x, "__array__"):
-        return read_one(np.asarray(missing_as_nan(x) if np.ma.isMA(x) else x), learnt)
-    else:
-        values = list(x) if np.iterable(x) and not isinstance(x, str) else [x]
-    columns = learnt or Columns.of(len(values), mapping or ())
-    if not values or columns.width != len(values):
-        raise ValueError(
-            f"x has {len(values)} entries, but needs {columns.width or 'at least 1'}. For many "
-            "rows, use `partial_fit` or `predict`."
-        )
-    if not all(map(_is_usable, values)):
-        column = list(map(_is_usable, values)).index(False)
-        raise ValueError(
-            f"x holds {_spelt(values[column])} in column {columns.label(column)}, which must be a "
-            f"finite number. Convert, impute or drop it. {_UNCHANGED}"
-        )
-    return values, columns
-
-
-def is_plain_target(y: object) -> bool:
-    return isinstance(y, float | int | np.floating | np.int64) and _is_usable(y)
+def _labels_of(frame: Data) -> tuple[Hashable, ...]:
+    labels = tuple(getattr(frame, "columns", ()))
+    return labels if all(isinstance(label, str | Real) for label in labels) else ()
 
 
 def _frame_columns(frame: Data, width: int) -> Columns:
-    labels = tuple(getattr(frame, "columns", ()))
-    return Columns.of(width, labels if all(isinstance(a, str | Real) for a in labels) else ())
+    return Columns.of(width, _labels_of(frame))
 
 
 def _as_mapping(x: Data) -> Mapping | None:
@@ -167,45 +231,25 @@ def _by_keys(x: Mapping, learnt: Columns | None, is_ordered: bool) -> list:
         given = Columns.of(len(x), x)
         if not (learnt.places_in(given) or given.are_named or learnt.are_named):
             return list(x.values())
-    wanted = learnt.labels or range(learnt.width)
+    wanted = learnt.keys
     if len(x) == len(wanted):
         try:
             return [x[key] for key in wanted]
         except KeyError:
             pass
-    missing, extra = (
-        [key for key in wanted if key not in x],
-        [key for key in x if key not in wanted],
-    )
+    missing = [key for key in wanted if key not in x]
+    extra = [key for key in x if key not in wanted]
     faults = [f"lacks {missing}"] * bool(missing) + [f"has {extra} besides"] * bool(extra)
     raise ValueError(
         f"x must have the keys that the model has learnt from, {list(wanted)}, but it "
-        f"{' and '.join(faults)}. Give every row the same inputs."
+        f"{' and '.join(faults)}. Give None for a missing value, or use `as_river()`, whose "
+        "inputs may come and go."
     )
 
 
-def _refuse_dates(X: Data) -> None:
-    """They would become counts of their own unit, which may differ from one call to the next."""
-    is_frame = hasattr(X, "columns") and hasattr(X, "dtypes")
-    for column, dtype in enumerate(X.dtypes if is_frame else [getattr(X, "dtype", None)]):
-        in_polars = getattr(dtype, "is_temporal", bool)()
-        if in_polars or getattr(dtype, "kind", None) in ("M", "m"):
-            raise TypeError(
-                f"X holds {dtype} in column {column} (counting from 0). Convert it to numbers, "
-                "such as seconds since 1970, and consider `half_life`."
-            )
-
-
-def _is_usable(value: Any) -> bool:
-    try:
-        return math.fabs(value) < _LARGEST
-    except (TypeError, OverflowError):
-        return False
-
-
-def _spelt(value: object) -> str:
+def _spelt(value: Any) -> str:
     if not isinstance(value, float):
-        return repr(value)
+        return repr(str(value) if isinstance(value, np.generic) else value)
     if math.isfinite(value):
-        return f"{value:g} (too large)"
+        return f"{value:g}" + " (too large)" * (abs(value) >= LARGEST)
     return "NaN" if math.isnan(value) else f"{value:g}"

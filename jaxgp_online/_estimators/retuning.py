@@ -1,4 +1,4 @@
-"""One retuning: from the reservoir and the current fit to a better fit."""
+"""One retuning: from the kept rows, and perhaps the current fit, to a better fit."""
 
 from typing import NamedTuple
 
@@ -6,122 +6,256 @@ import jax
 import numpy as np
 
 from .._base.control import compiled
+from .._base.parameters import same_form
 from .._base.rows import Rows
 from .._methods import SOGP, Method, State, points_of
 from .._tuning import search
-from .._tuning.reservoir import Reservoir, in_order, random_subset
+from .._tuning.reservoir import random_subset
 from .._verbs.bulk import absorb
-from .._verbs.prediction import predict
 from .._verbs.stream import init, stream
 from .._verbs.transfer import rebase
-from .settings import LEAST_NOVELTY, Settings, varies
+from .baseline import Baseline, target_variance
+from .encoding import Encoding, varies
+from .fit import Errors, Fit, by_output, left_out, means, prepared, streamed
+from .monitor import RECORDED_ROWS
+from .settings import LEAST_NOVELTY, Settings
 
+EXACT_ROWS = 512  # an evaluation on twice as many costs as much as a sparse one on thousands
+IN_TURN_ROWS = 512  # the newest, on which a fit that fades can be tried row by row
+UNORDERED_ROWS = 64  # up to which the order of the rows makes no difference
 _LEAST_TUNED_ROWS = 4  # one for each of level, size, lengthscale and noise
-_EXACT_ROWS = 512  # an evaluation on twice as many costs as much as a sparse one on thousands
+_ROWS_PER_FEATURE = 16  # below which lengthscales overfit, and rows are held out to show it
 _DICTIONARY_ROWS = 2048  # after which swaps are rare
-_SPARSE_EVALUATIONS = (10, 40)  # the fewest and the most
-_SPARSE_WORK = 3.5e5 * 200**2  # rows x evaluations x capacity^2, for a doubling of the stream
+_SPARSE_EVALUATIONS = (10, 30)  # the fewest and the most
+_SPARSE_WORK = 2e5 * 200**2  # rows x evaluations x capacity^2, for a doubling of the stream
 _NEGLIGIBLE_NOISE_SHARE = 1e-3
 _HALF_LIVES_TUNED_ON, _HALF_LIVES_REPLAYED = 4, 12  # older rows say little, and then nothing
+_BLURRED_CELLS = 4096
 
 _prior_variance = compiled(Method.prior_variance)
 
 
-class Fit(NamedTuple):
-    """A state that has learnt the targets less `offset`."""
+class Occasion(NamedTuple):
+    """Why a tuning is made, and so how hard it should try."""
 
-    state: State
-    offset: float
-
-
-def less(rows: Rows, offset: float) -> Rows:
-    return rows._replace(targets=rows.targets - offset)
-
-
-def rescale(settings: Settings, rows: Rows) -> Fit:
-    """A fit from the rows' moments alone, with no search."""
-    return _replay(settings.starting_model(rows), rows, float(rows.targets.mean()))
+    old: Fit | None  # None if the result must depend on the rows alone
+    size: int  # the most rows that are kept
+    is_whole: bool  # whether the kept rows are all that the stream has had
+    novelty: float = 1.0  # the share of the stream that is new
+    drifted: bool = False
+    searches: bool = True
 
 
-def retune(
-    settings: Settings, old: Fit, reservoir: Reservoir, novelty: float, drifted: bool
-) -> Fit:
-    """Tune on the reservoir of a stream of which the share `novelty` is new."""
-    rows, seen, size = reservoir.kept(), int(reservoir.offered), reservoir.rows.length
-    if rows.length < _LEAST_TUNED_ROWS or not varies(rows.targets):
-        return rescale(settings, rows)
-    if settings.half_life is not None:
-        return _retune_fading(settings, old, rows, seen)
-    if rows.length == seen:
-        return _refit(settings, old, rows, size, novelty, drifted)
-    if settings.method == "pog":
-        return Fit(rebase(old.state, _tune_exactly(settings, old, rows, old.offset)), old.offset)
-    # The old fit has seen rows that the reservoir has lost, so a new one must earn its place.
-    rows = random_subset(rows, size, settings.seed)
-    held_out, rest = rows.take(slice(size // 8)), rows.take(slice(size // 8, None))
-    new = _refit(settings, old, rest, size, novelty, drifted)
-    if _squared_error(new, held_out) >= _squared_error(old, held_out):
-        return old
-    return Fit(absorb(new.state, held_out.inputs, held_out.targets - new.offset), new.offset)
+class Trial(NamedTuple):
+    """A fit, and how it predicts the rows that it was made from."""
+
+    fit: Fit
+    rows: Rows  # prepared; it has learnt the valid ones
+    errors: Errors
+    is_fair: np.ndarray  # which errors are of rows that the search did not see, if any are
+    before: State | None = None  # if it fades: the state before the newest `IN_TURN_ROWS`
+
+    @property
+    def error(self) -> float:
+        squared = self.errors.residual[self.is_fair] ** 2 * self.rows.weights[self.is_fair, None]
+        return float(np.nan_to_num(squared.mean(), nan=np.inf))
 
 
-def expected_error(settings: Settings, fit: Fit, rows: Rows) -> float:
-    """The mean squared error to expect on rows like those that `fit` was tuned on."""
-    if settings.half_life is not None:  # older rows have faded, so ask the model
-        return float(np.asarray(predict(fit.state, in_order(rows).inputs[-1:], noise=True)[1])[0])
-    noise = float(np.exp(jax.device_get(fit.state.model.log_noise_variance)))
-    return max(noise, _squared_error(fit, random_subset(rows, _DICTIONARY_ROWS, settings.seed)))
+def replayed_rows(rows: Rows, half_life: float | None) -> Rows:
+    """Those that still count, with enough before them to judge the newest by."""
+    if half_life is None:
+        return rows
+    return _newest(rows, max(_HALF_LIVES_REPLAYED * half_life, RECORDED_ROWS + EXACT_ROWS))
 
 
-def _refit(
-    settings: Settings, old: Fit, rows: Rows, size: int, novelty: float, drifted: bool
-) -> Fit:
-    offset = float(rows.targets.mean())
-    if settings.method == "pog" or rows.length <= max(2 * _EXACT_ROWS, settings.capacity):
-        return _replay(_tune_exactly(settings, old, rows, offset), rows, offset)
-    centred, starts, points = less(rows, offset), [old.state], jax.device_get(points_of(old.state))
-    if drifted or (points.numbers[points.mask] >= 0).all():
+def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
+    """Tune on the valid ones of these rows of cells, which are oldest first."""
+    old, half_life = occasion.old, settings.half_life
+    tuned_on = rows.take(rows.valid)
+    if half_life is not None:
+        tuned_on = _newest(tuned_on, max(_HALF_LIVES_TUNED_ON * half_life, EXACT_ROWS))
+    searches = occasion.searches and tuned_on.length >= _LEAST_TUNED_ROWS
+    searches &= bool(varies(by_output(tuned_on.targets)).any())
+    # A state that has seen rows which are no longer kept, and cannot do without them, is moved.
+    needs_lost_rows = half_life is None or rows.length >= settings.reservoir_size
+    if (
+        old
+        and not occasion.is_whole
+        and needs_lost_rows
+        and (half_life or settings.method == "pog")
+    ):
+        data = old.prepared(tuned_on)
+        model = _tune_exactly(settings, old.state.model, data) if searches else old.state.model
+        return _judged(old._replace(state=rebase(old.state, model)), old.prepared(rows))
+    baseline, encoding = _coordinates(settings, tuned_on, old, searches)
+    data = prepared(rows, baseline, encoding, old.noise if old else 1.0)
+    sample = data.take(np.isin(data.numbers, tuned_on.numbers))
+
+    def replay(model: Method, held: np.ndarray | None = None) -> Trial:
+        return _replay(Fit(_start(model, sample), baseline, encoding), data, settings.seed, held)
+
+    start = settings.starting_model(sample)
+    if not searches:
+        return _with_costs(replay(start), tuned_on)
+    if old and not (same_form(old.state.model.kernel, start.kernel) and _alike(old, baseline)):
+        old = None
+    held = np.zeros(rows.length, bool)
+    is_large = sample.length > EXACT_ROWS and half_life is None
+    if is_large or UNORDERED_ROWS < sample.length < _ROWS_PER_FEATURE * len(encoding.means):
+        held = _held_out(data.numbers)
+        sample = sample.take(~_held_out(sample.numbers))
+    current = settings.model(old.state.model.kernel, old.noise) if old else start
+    starts = [old.state] if old and old.half_life is None else []
+    is_sparse = is_large and settings.method == "sogp"
+    is_stuck = old is not None and old.noise > 0.9 * target_variance(sample.targets)
+    if not (is_sparse and starts) or occasion.drifted or is_stuck:
+        current = _tune_exactly(settings, current, sample)
+    trials = [] if is_sparse else [replay(current, held)]
+    if not is_sparse and (half_life is not None or not _is_undersized(trials[0])):
+        return _with_costs(trials[0], tuned_on)
+    if settings.method == "pog":  # it will predict from no more rows than its capacity
+        few = random_subset(sample, settings.capacity, settings.seed)
+        trials.append(replay(_tune_exactly(settings, current, few), held))
+    else:
+        for trial in trials:  # what the dictionary cannot express is noise to it
+            current = current.replace(noise_variance=max(current.noise_variance, trial.error))
+        state = _tune_sparsely(settings, current, starts, sample, occasion)
+        learnt = data.take(data.valid)
+        weights = learnt.weights if (learnt.weights != 1).any() else None
+        state = absorb(state, learnt.inputs, learnt.targets, weights)
+        trials.append(_judged(Fit(state, baseline, encoding), data, held))
+        if old and not occasion.is_whole:  # it has seen more rows, so a new fit must earn its place
+            trials.append(_judged(old, old.prepared(rows), held))
+    return _with_costs(min(trials, key=_in_target_units), tuned_on)
+
+
+def _in_target_units(trial: Trial) -> float:
+    return trial.error * np.mean(trial.fit.baseline.scale**2)
+
+
+def _newest(rows: Rows, span: float) -> Rows:
+    return rows.take(rows.numbers > rows.numbers[-1] - span)
+
+
+def _held_out(numbers: np.ndarray) -> np.ndarray:
+    """An eighth of the rows, the same at every tuning and in step with no cycle."""
+    return numbers * (5**0.5 - 1) / 2 % 1 < 1 / 8
+
+
+def _alike(old: Fit, baseline: Baseline) -> bool:
+    same_trend = (old.baseline.trend is None) == (baseline.trend is None)
+    return same_trend and len(old.baseline.offset) == len(baseline.offset)
+
+
+def _coordinates(
+    settings: Settings, rows: Rows, old: Fit | None, searches: bool
+) -> tuple[Baseline, Encoding]:
+    if rows.length <= UNORDERED_ROWS:
+        rows = rows.take(_canonical_order(rows, settings.seed))
+    baseline, inputs = Baseline.of(rows, settings.classifies), settings.inputs
+    is_default = settings.kernel is None  # a user's kernel names the columns, and has its own trend
+    y = baseline.scaled(rows.targets)
+    direction = np.linalg.eigh(y.T @ y)[1][:, -1]  # in which several targets vary most
+    summary = rows._replace(targets=y @ (direction * np.copysign(1, direction[0])))
+    spare = inputs.has_grown and is_default
+    encoding = Encoding.of(inputs.kinds, summary, extras=is_default, spare=spare)
+    if old is not None and len(old.encoding.costs) == len(encoding.costs):
+        encoding = encoding._replace(costs=old.encoding.costs)
+    if searches and is_default and not settings.classifies:
+        X = encoding.features(rows.inputs, rows.numbers)[0]
+        baseline = baseline.with_trend(encoding, rows._replace(inputs=X))
+    return baseline, encoding
+
+
+def _with_costs(trial: Trial, rows: Rows) -> Trial:
+    """Note how far each column moves the predictions, for when it is missing."""
+    state, baseline, encoding = trial.fit
+    width, rng = len(encoding.kinds), np.random.default_rng(0)
+    count = np.clip(_BLURRED_CELLS // max(width, 1), 4, 256)
+    cells = rows.inputs[rng.integers(rows.length, size=count), :width]
+    blurred = (encoding.blurred(cells, column, rng) for column in range(width))
+    X = np.concatenate([encoding.features(cells)[0], *blurred])
+    f = (baseline.restored(X, means(state, X)) / baseline.scale).reshape(width + 1, -1)
+    costs = np.mean((f[1:] - f[0]) ** 2, axis=1) / 2
+    return trial._replace(fit=trial.fit._replace(encoding=encoding._replace(costs=costs)))
+
+
+def _tune_exactly(settings: Settings, current: Method, rows: Rows) -> Method:
+    if rows.length <= UNORDERED_ROWS:
+        rows = rows.take(_canonical_order(rows, settings.seed))
+    some = random_subset(rows, EXACT_ROWS, settings.seed)
+    return search.tune_exactly(settings.spaces(rows), current, some)
+
+
+def _tune_sparsely(
+    settings: Settings, current: Method, starts: list[State], rows: Rows, occasion: Occasion
+) -> State:
+    """A state on a tuned dictionary, before any row."""
+    points = [jax.device_get(points_of(start)) for start in starts]
+    if occasion.drifted or not any((each.numbers[each.mask] < 0).any() for each in points):
         # The old dictionary was never optimised, or its rows were atypical: try a new one.
-        empty = init(_tune_exactly(settings, old, rows, offset), old.state.num_features)
-        starts.append(stream(empty, random_subset(centred, _DICTIONARY_ROWS, settings.seed))[0])
+        some = random_subset(rows, _DICTIONARY_ROWS, settings.seed)
+        starts = [*starts, stream(_start(current, rows), some)[0]]
     fewest, most = _SPARSE_EVALUATIONS
     affordable = _SPARSE_WORK / (rows.length * max(settings.capacity, 200) ** 2)
-    evaluations = max(fewest, int((1 if drifted else min(2 * novelty, 1)) * min(most, affordable)))
-    space = settings.space(rows)
-    model, dictionary = search.tune_sparsely(space, starts, centred.padded(size), evaluations)
-    return Fit(absorb(init(model, dictionary=dictionary), centred.inputs, centred.targets), offset)
+    effort = 1 if occasion.drifted else min(2 * occasion.novelty, 1)
+    evaluations = max(fewest, int(effort * min(most, affordable)))
+    space = search.nearest_space(settings.spaces(rows), current)
+    model, dictionary = search.tune_sparsely(space, starts, rows.padded(occasion.size), evaluations)
+    return init(model, dictionary=dictionary, num_outputs=_outputs_of(rows))
 
 
-def _retune_fading(settings: Settings, old: Fit, rows: Rows, seen: int) -> Fit:
-    def recent(half_lives: float) -> Rows:
-        span = max(half_lives * (settings.half_life or 0), _EXACT_ROWS)
-        return rows.take(rows.numbers >= seen - span)
-
-    tuned_on, replayed = recent(_HALF_LIVES_TUNED_ON), recent(_HALF_LIVES_REPLAYED)
-    if not varies(tuned_on.targets):
-        return old
-    covered = replayed.length < rows.length or rows.length == seen
-    offset = float(tuned_on.targets.mean()) if covered else old.offset
-    model = _tune_exactly(settings, old, tuned_on, offset)
-    return _replay(model, replayed, offset) if covered else Fit(rebase(old.state, model), offset)
+def _is_undersized(trial: Trial) -> bool:
+    """Whether the dictionary is full, and predicts far worse than the exact GP would have."""
+    state = trial.fit.state
+    is_full = int(np.asarray(points_of(state).mask).sum()) == state.model.capacity
+    has_more_rows = trial.rows.valid.sum() > max(state.model.capacity, UNORDERED_ROWS)
+    return is_full and has_more_rows and trial.error > 3 * trial.fit.noise
 
 
-def _tune_exactly(settings: Settings, old: Fit, rows: Rows, offset: float) -> Method:
-    some = random_subset(less(rows, offset), _EXACT_ROWS, settings.seed)
-    return search.tune_exactly(settings.space(rows), old.state.model, some)
+def _outputs_of(rows: Rows) -> int | None:
+    return next(iter(rows.targets.shape[1:]), None)
 
 
-def _replay(model: Method, rows: Rows, offset: float) -> Fit:
-    rows = in_order(rows)
+def _start(model: Method, rows: Rows) -> State:
     if isinstance(model, SOGP):
         # Detail far below the noise would only use up the dictionary, as on a time input.
-        typical = rows.inputs[np.linspace(0, rows.length - 1, 32).astype(int)]
+        typical = np.sort(rows.inputs, axis=0)[np.linspace(0, rows.length - 1, 32).astype(int)]
         prior = max(np.mean(np.asarray(_prior_variance(model, typical))), 1e-300)
-        share = _NEGLIGIBLE_NOISE_SHARE * model.noise_variance / prior
+        share = _NEGLIGIBLE_NOISE_SHARE * model.noise_variance / np.median(rows.weights) / prior
         model = model.replace(novelty_tol=np.clip(share, LEAST_NOVELTY, _NEGLIGIBLE_NOISE_SHARE))
-    return Fit(stream(init(model, rows.inputs.shape[1]), less(rows, offset))[0], offset)
+    return init(model, rows.inputs.shape[1], num_outputs=_outputs_of(rows))
 
 
-def _squared_error(fit: Fit, rows: Rows) -> float:
-    mean = np.asarray(predict(fit.state, rows.inputs)[0])
-    return float(np.nan_to_num(np.mean((mean + fit.offset - rows.targets) ** 2), nan=np.inf))
+def _canonical_order(rows: Rows, seed: int) -> np.ndarray:
+    order = np.lexsort([np.nansum(rows.inputs, axis=1), *by_output(rows.targets).T])
+    return np.random.default_rng(seed).permutation(order)
+
+
+def _replay(empty: Fit, rows: Rows, seed: int, held: np.ndarray | None) -> Trial:
+    if empty.half_life is None:
+        learnt = rows.take(rows.valid)
+        if learnt.length <= UNORDERED_ROWS:
+            learnt = learnt.take(_canonical_order(learnt, seed))
+        return _judged(empty._replace(state=stream(empty.state, learnt)[0]), rows, held)
+    cut = np.flatnonzero(rows.valid)[-IN_TURN_ROWS:][0]
+    before, earlier = streamed(empty.state, rows.take(slice(cut)))
+    state, later = streamed(before, rows.take(slice(cut, None)))
+    errors = Errors(*map(np.concatenate, zip(earlier, later, strict=True)))
+    # The first rows met a state that knew nothing.
+    is_fair = rows.valid & (np.arange(rows.length) >= max(rows.length // 2, cut))
+    return Trial(
+        empty._replace(state=state), rows, errors, is_fair | (~is_fair.any() & rows.valid), before
+    )
+
+
+def _judged(fit: Fit, rows: Rows, held: np.ndarray | None = None) -> Trial:
+    fit = jax.device_get(fit)
+    is_fair = rows.valid.copy()
+    if not isinstance(fit.state.model, SOGP):  # its errors at the rows that it keeps are too small
+        points = points_of(fit.state)
+        kept = np.isin(rows.inputs.sum(axis=1), points.inputs[points.mask].copy().sum(axis=1))
+        is_fair &= ~kept | kept[rows.valid].all()
+    if held is not None and (held & is_fair).any():
+        is_fair &= held
+    return Trial(fit, rows, left_out(fit.state, rows).errors, is_fair)

@@ -1,4 +1,4 @@
-"""A regressor with its options, as it goes into a file and comes out."""
+"""An estimator with its options, as it goes into a file and comes out."""
 
 from typing import Any, NamedTuple
 
@@ -6,8 +6,11 @@ import numpy as np
 
 from .._storage.records import Node, Record, build, describe
 from . import learnt
+from .base import OnlineEstimator
+from .classifier import OnlineGPClassifier
 from .regressor import OnlineGPRegressor
 
+_CLASSES = {cls.__name__: cls for cls in (OnlineGPRegressor, OnlineGPClassifier)}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
@@ -21,26 +24,27 @@ class _Random(NamedTuple):
 _RECORDS = learnt.RECORDS | {"Random": Record.of(_Random, "legacy state")}
 
 
-def describe_regressor(regressor: object) -> Node:
-    if type(regressor) is not OnlineGPRegressor:
+def describe_estimator(estimator: Any) -> Node:
+    if type(estimator) not in _CLASSES.values():
         raise TypeError(
-            f"`save` takes a state or an OnlineGPRegressor, but got {type(regressor).__name__}. "
-            "Make a model's state with `init`, unpack the (state, info) that `update` returns, "
-            "and take a regressor out of its pipeline, or out of a river wrapper (`.regressor`)."
+            "`save` takes a state, an OnlineGPRegressor or an OnlineGPClassifier, but got "
+            f"{type(estimator).__name__}. Make a model's state with `init`, unpack the (state, "
+            "info) that `update` returns, and take an estimator out of its pipeline, or out of a "
+            "river wrapper (`.regressor` or `.classifier`)."
         )
-    parameters = regressor.get_params(deep=False)
-    parameters["random_state"] = _pack_random(regressor.random_state)
-    options, known = describe((parameters, vars(regressor).get("_learnt")), _RECORDS)
-    return {"type": "OnlineGPRegressor", "parameters": options, "learnt": known}
+    parameters = estimator.get_params(deep=False)
+    parameters["random_state"] = _pack_random(estimator.random_state)
+    options, known = describe((parameters, vars(estimator).get("_learnt")), _RECORDS)
+    return {"type": type(estimator).__name__, "parameters": options, "learnt": known}
 
 
-def build_regressor(document: Node) -> OnlineGPRegressor:
+def build_estimator(document: Node) -> OnlineEstimator:
     parameters, known = build((document["parameters"], document["learnt"]), _RECORDS)
-    regressor = OnlineGPRegressor(**parameters)
-    regressor.random_state = _unpack_random(regressor.random_state)
+    estimator = _CLASSES[document["type"]](**parameters)
+    estimator.random_state = _unpack_random(estimator.random_state)
     if known is not None:
-        regressor._learnt = known
-    return regressor
+        estimator._learnt = known
+    return estimator
 
 
 def _pack_random(source: object) -> object:

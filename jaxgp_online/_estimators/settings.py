@@ -1,4 +1,4 @@
-"""The regressor's options, checked, and the model that they suggest for some rows."""
+"""An estimator's options, checked, and the models that they suggest for some rows."""
 
 from operator import eq
 from typing import Any, NamedTuple
@@ -12,36 +12,64 @@ from .._base.rows import Rows
 from .._methods import POG, SOGP, Method
 from .._tuning.search import Space, space_around
 from ..kernels import RBF, Kernel
-from ..kernels._trend import centred
+from ..kernels._units import centred, in_units_of
+from .baseline import target_variance
+from .columns import Columns
+from .encoding import varies
+from .index import MOST_NEIGHBOURS
 
+AUTO, BACKGROUND = "auto", "background"
+LEAST_NOVELTY = 1e-9
 _METHODS = {"sogp": SOGP, "pog": POG}
 _NOISE_SHARE = 0.1  # of the targets' variance, before any tuning
-LEAST_NOVELTY = 1e-9
+_LEAST_RESERVOIR = 16
+_FIXED_OPTIONS = "method capacity kernel half_life robust shared n_neighbors reservoir_size"
 
 
 class Settings(NamedTuple):
-    """What stays as it is from one `fit` to the next."""
+    """What stays as it is from one `fit` to the next. `inputs` is lent to it for each call."""
 
     method: str
     capacity: int
     kernel: Kernel | None
-    half_life: float | None
+    half_life: Any  # rows, None or "auto"
     seed: int
+    robust: bool = True
+    shared: bool = False
+    n_neighbors: Any = AUTO
+    reservoir_size: int = 16_384
+    classifies: bool = False
+    inputs: Columns = Columns(0)
 
     @classmethod
-    def checked(
-        cls, method: str, capacity: int, kernel: Kernel | None, half_life: float | None, seed: int
-    ) -> "Settings":
-        if half_life is not None:
-            half_life = float(positive("half_life", half_life))
-        method = one_of("method", method, tuple(_METHODS))
-        settings = cls(method, whole_number("capacity", capacity), kernel, half_life, seed)
-        settings.model(RBF() if kernel is None else kernel, 1.0)  # the model checks the rest
+    def checked(cls, estimator: Any, seed: int, classifies: bool) -> "Settings":
+        given = {name: getattr(estimator, name, False) for name in _FIXED_OPTIONS.split()}
+        one_of("method", given["method"], tuple(_METHODS))
+        given["capacity"] = whole_number("capacity", given["capacity"])
+        size = whole_number("reservoir_size", given["reservoir_size"], least=_LEAST_RESERVOIR)
+        if isinstance(given["half_life"], str):
+            one_of("half_life, unless it is a number of rows,", given["half_life"], [AUTO])
+        elif given["half_life"] is not None:
+            given["half_life"] = float(positive("half_life", given["half_life"]))
+        if isinstance(count := given["n_neighbors"], str):
+            one_of("n_neighbors, unless it is a number,", count, [AUTO])
+        elif whole_number("n_neighbors", count, least=0) > min(MOST_NEIGHBOURS, size // 4):
+            raise ValueError(
+                f"n_neighbors must be at most {MOST_NEIGHBOURS}, and a quarter of reservoir_size, "
+                f"but got {count}. A prediction costs its cube, and 32 usually serve."
+            )
+        for name in ("robust", "shared"):
+            if given[name] not in (True, False):
+                raise TypeError(f"{name} must be True or False, but got {given[name]!r}.")
+        settings = cls(**given | {"reservoir_size": size}, seed=seed, classifies=classifies)
+        settings.model(
+            RBF() if settings.kernel is None else settings.kernel, 1.0
+        )  # checks the rest
         return settings
 
     def check_unchanged(self, estimator: Any) -> None:
-        for name in ("method", "capacity", "half_life", "kernel"):
-            used, now = getattr(self, name), getattr(estimator, name)
+        for name in _FIXED_OPTIONS.split():
+            used, now = getattr(self, name), getattr(estimator, name, False)
             if now is not used and not (eqx.tree_equal if name == "kernel" else eq)(now, used):
                 raise ValueError(
                     f"{name} has changed since learning began. Set it back to {used!r}, or call "
@@ -50,27 +78,35 @@ class Settings(NamedTuple):
 
     def model(self, kernel: Kernel, noise_variance: float) -> Method:
         options: dict[str, Any] = {"novelty_tol": LEAST_NOVELTY} if self.method == "sogp" else {}
-        options |= {"capacity": self.capacity, "half_life": self.half_life}
-        return _METHODS[self.method](kernel, noise_variance, **options)
-
-    def space(self, rows: Rows) -> Space:
-        return space_around(self.starting_model(rows), target_variance(rows.targets))
+        options["half_life"] = None if self.half_life == AUTO else self.half_life
+        model = _METHODS[self.method](kernel, noise_variance, capacity=self.capacity, **options)
+        return jax.device_get(cast_floats(model, np.float64))
 
     def starting_model(self, rows: Rows) -> Method:
         """The user's kernel, or else an RBF on the scale of the rows."""
         variance = target_variance(rows.targets)
         if self.kernel is None:
-            deviations = np.where(varies(rows.inputs), rows.inputs.std(axis=0), 1.0)
-            kernel: Kernel = RBF(deviations * len(deviations) ** 0.5, variance)
+            kernel: Kernel = RBF(_deviations(rows) * rows.inputs.shape[1] ** 0.5, variance)
         else:
             kernel = centred(self.kernel, rows.inputs.mean(axis=0))
-        return jax.device_get(cast_floats(self.model(kernel, _NOISE_SHARE * variance), np.float64))
+        return self.model(kernel, _NOISE_SHARE * variance * np.median(rows.weights))
+
+    def spaces(self, rows: Rows) -> list[Space]:
+        """Where to search. A user's kernel may have been written for other units than the rows'."""
+        start, variance = self.starting_model(rows), target_variance(rows.targets)
+        kernels = [start.kernel]
+        if self.kernel is not None:
+            units = _deviations(rows), variance
+            kernels = [in_units_of(start.kernel, *units, lengthscales=b) for b in (False, True)]
+        models = (self.model(kernel, start.noise_variance) for kernel in kernels)
+        return [space_around(model, variance * np.median(rows.weights)) for model in models]
 
 
-def target_variance(y: np.ndarray) -> float:
-    """The variance, or for targets that are constant so far, a guess from their size."""
-    return float(y.var() if varies(y) else (y[0] / len(y)) ** 2 or 1 / len(y) ** 2)
+def checked_retune(retune: Any) -> Any:
+    if isinstance(retune, str):
+        return one_of("retune, unless it is True or False,", retune, [BACKGROUND])
+    return bool(retune)
 
 
-def varies(values: np.ndarray) -> np.ndarray:
-    return np.ptp(values, axis=0) > 1e-14 * np.abs(values).max(axis=0)
+def _deviations(rows: Rows) -> np.ndarray:
+    return np.where(varies(rows.inputs), rows.inputs.std(axis=0), 1.0)

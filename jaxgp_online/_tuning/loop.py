@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from .._base.control import Carry, all_finite, compiled, is_eager, select
+from .._base.host import give_up_if_ending
 
 Optimizer: TypeAlias = optax.GradientTransformation
 Parameters = Any  # a tree of floats
@@ -56,6 +57,7 @@ def minimise(
         return lax.scan(step, search, np.arange(steps))
     records = []
     for index in np.arange(steps):
+        give_up_if_ending()
         search, record = step(search, index)
         records.append(jax.device_get(record))
         if watch(search, records[-1][0]):

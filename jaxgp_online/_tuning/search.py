@@ -3,6 +3,7 @@
 The rows are in NumPy and all valid, and their targets are centred.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -56,12 +57,27 @@ def space_around(centre: Method, target_variance: float, fixed: Names = ()) -> S
     return Space(held, floor, trained.kernel, centre.log_noise_variance)
 
 
-def tune_exactly(space: Space, current: Method, rows: Rows) -> Method:
-    """The exact GP's optimum, from the better of `current` and a fresh start. Shuffle the rows."""
+def nearest_space(spaces: Sequence[Space], method: Method) -> Space:
+    """The one whose prior finds `method` likeliest."""
+    return min(spaces, key=lambda s: float(_penalty(s, method))) if spaces[1:] else spaces[0]
+
+
+def tune_exactly(spaces: Space | Sequence[Space], current: Method, rows: Rows) -> Method:
+    """The exact GP's optimum, from the best of `current` and a fresh start in each space.
+
+    Shuffle the rows.
+    """
+    spaces = [spaces] if isinstance(spaces, Space) else spaces
     rows = rows.padded(next(length for length in _PADDED_LENGTHS if length >= rows.length))
-    few = rows.take(slice(_SCREENING_ROWS))
-    _, fresh = _climb([_Chart(space, _best_start(space, current, few)[0])], few, _EVALUATIONS)
-    loss, best = _climb([_Chart(space, current), fresh], rows, _EVALUATIONS)
+    few, starts = (
+        rows.take(slice(_SCREENING_ROWS)),
+        [_Chart(nearest_space(spaces, current), current)],
+    )
+    for space in spaces:
+        start = _Chart(space, _best_start(space, current, few)[0])
+        starts.append(_climb([start], few, _EVALUATIONS)[1])
+    loss, best = _climb(starts, rows, _EVALUATIONS)
+    space = best.space
     # A local optimum is most often too smooth, so each part of the kernel tries to be rougher.
     for part in names_of(current, "lengthscale"):
         rougher = shifted(shifted(best.method, part, -np.log(3)), "noise_variance", -np.log(1.5))
@@ -87,9 +103,15 @@ def _climb(starts: list[_Chart], rows: Rows, evaluations: int) -> tuple[float, _
     if len(starts) > 1:
         starts = [min(starts, key=lambda start: _climb([start], rows, 1)[0])]
     chart, rows = jax.device_put((starts[0], rows))
-    loss = Partial(_loss, chart, rows)
-    search, _ = minimise(QUASI_NEWTON, loss, _begin(chart), evaluations, watch=has_converged)
-    return float(search.best_loss), jax.device_get(_at(chart, search.best))
+    size = sum(np.size(leaf) for leaf in jax.tree.leaves(jax.eval_shape(_Chart.origin, chart)))
+    loss, vector = descend(Partial(_loss, chart, rows), np.zeros(size), evaluations)
+    return loss, jax.device_get(_at(chart, vector))
+
+
+def descend(loss: Partial, vector: Field, evaluations: int) -> tuple[float, Array]:
+    """The least of `loss(vector, step)`, which is a negative log likelihood, and where it lies."""
+    search, _ = minimise(QUASI_NEWTON, loss, _begin(vector), evaluations, watch=has_converged)
+    return float(search.best_loss), search.best
 
 
 def _loss(chart: _Chart, rows: Rows, vector: Array, _: Array) -> Array:
@@ -100,9 +122,9 @@ def _loss(chart: _Chart, rows: Rows, vector: Array, _: Array) -> Array:
 
 
 @compiled
-def _begin(chart: _Chart) -> Search:
-    zeros = 0 * ravel_pytree(chart.origin())[0]
-    return Search.at(zeros, QUASI_NEWTON.init(zeros))
+def _begin(vector: Array) -> Search:
+    return Search.at(vector, QUASI_NEWTON.init(vector))
 
 
 _at, _best_start = compiled(_Chart.at), compiled(best_start, threads=False)
+_penalty = compiled(Space.penalty)

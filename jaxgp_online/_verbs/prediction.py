@@ -87,7 +87,7 @@ def _in_chunks(function: Callable[[Array], Output], X: Array, *context: object) 
     return jax.device_put(jax.tree.map(lambda *part: np.concatenate(part)[: len(X)], *parts))
 
 
-def _in_blocks(function: Callable[[Array], Output], X: Array) -> Output:
+def in_blocks(function: Callable[[Array], Output], X: Array) -> Output:
     """`function(X)`, a block of rows at a time where their number is known, to bound memory."""
     if not isinstance(X.shape[0], int) or len(X) <= _BLOCK_ROWS:
         return function(X)
@@ -102,7 +102,7 @@ def _marginals(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
         forecast = state.model.method.predict(state, X)
         return _moments(state, forecast.mean, forecast.variance, noise)
 
-    return _in_blocks(block, X)
+    return in_blocks(block, X)
 
 
 @functools.partial(compiled, static=(1,))
@@ -127,4 +127,4 @@ _new_draw = compiled(draws.new_draw)
 
 @compiled
 def _draw_at(state: State, key: Array, weights: Array, X: Array) -> Array:
-    return _in_blocks(functools.partial(draws.draw_at, state, key, weights), X)
+    return in_blocks(functools.partial(draws.draw_at, state, key, weights), X)

@@ -2,11 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from .._base.parameters import Leaf, Values, finite, log_of
-from ._base import Dims, Kernel, Product, ScaledKernel, Sum
+from ._base import Dims, ScaledKernel
 
 
 class Constant(ScaledKernel):
@@ -49,14 +48,3 @@ class Linear(ScaledKernel):
         if self.origin is not None:
             x = x - lax.stop_gradient(self._per_input("origin", x))
         return x * jnp.sqrt(self._per_input("variance", x))
-
-
-def centred(kernel: Kernel, centre: np.ndarray) -> Kernel:
-    """`kernel`, with each `Linear` that has no origin made to pass through `centre`."""
-    active = np.asarray(kernel._active(jnp.asarray(centre)))
-    if type(kernel) is Linear and kernel.origin is None:
-        return kernel.replace(origin=active)
-    if isinstance(kernel, Sum | Product):
-        left, right = centred(kernel.left, active), centred(kernel.right, active)
-        return kernel.replace(left=left, right=right)
-    return kernel

@@ -30,18 +30,21 @@ def variational_bound(
 ) -> Array:
     """The bound for the method and basis that `build` makes of `vector`. Valid rows come first.
 
-    It is for one output, with a zero mean and the same Gaussian noise in every row.
+    It is for a zero mean and Gaussian noise.
 
     The rows enter through sums alone, so one pass adds them up and a second carries the gradient
     back, in three matrix products per block, where automatic differentiation takes five.
     """
     live, vector, rows = vector, lax.stop_gradient(vector), Points.of(data)
+    # Scaled by the roots of their weights, the rows all have the same noise.
+    roots = jnp.sqrt(rows.weights * rows.mask)
+    rows = rows._replace(targets=jnp.atleast_2d(rows.targets) * roots[None, :], weights=roots)
 
     def kernel_values(vector: Array, some: Points) -> tuple[Array, Array]:
         method, basis = build(vector)
         cross = method.gram(basis.inputs, some.inputs)
-        trace = method.prior_variance(some.inputs).sum(where=some.mask)
-        return cross * jnp.outer(basis.mask * 1.0, some.mask * 1.0), trace
+        trace = method.prior_variance(some.inputs) @ some.weights**2
+        return cross * jnp.outer(basis.mask * 1.0, some.weights), trace
 
     def own_gram(vector: Array) -> Array:
         method, basis = build(vector)
@@ -51,7 +54,9 @@ def variational_bound(
     def add_sums(some: Points, sums: tuple) -> tuple:
         cross, trace = kernel_values(vector, some)
         features = whitener @ cross
-        return jax.tree.map(jnp.add, sums, (features @ features.T, features @ some.targets, trace))
+        return jax.tree.map(
+            jnp.add, sums, (features @ features.T, features @ some.targets.T, trace)
+        )
 
     def bound(vector: Array, sums: tuple) -> Array:
         # Zero, but with the derivative of a whitener. The bound does not care which one.
@@ -63,15 +68,15 @@ def variational_bound(
 
     def add_gradient(some: Points, gradient: Array) -> Array:
         (cross, _), pull_back = jax.vjp(lambda vector: kernel_values(vector, some), vector)
-        d_cross = quadratic @ cross + jnp.outer(linear, some.targets)
+        d_cross = quadratic @ cross + linear @ some.targets
         return gradient + pull_back((d_cross, d_trace))[0]
 
     whitener = prior_on(*build(vector)).whitener
-    zeros = jnp.zeros_like(whitener), jnp.zeros(len(whitener)), jnp.zeros(())
+    zeros = jnp.zeros_like(whitener), jnp.zeros((len(whitener), len(rows.targets))), jnp.zeros(())
     sums = _fold_blocks(rows, add_sums, zeros)
     value, (gradient, d_sums) = jax.value_and_grad(bound, (0, 1))(vector, sums)
     d_gram, d_projection, d_trace = d_sums
-    quadratic, linear = whitener.T @ (d_gram + d_gram.T) @ whitener, d_projection @ whitener
+    quadratic, linear = whitener.T @ (d_gram + d_gram.T) @ whitener, whitener.T @ d_projection
     return value + _fold_blocks(rows, add_gradient, gradient) @ (live - vector)
 
 
@@ -90,7 +95,7 @@ def _fold_blocks(rows: Points, add: Callable[[Points, Carry], Carry], total: Car
 def _bound(gram: Array, projection: Array, trace: Array, noise: Array, rows: Points) -> Array:
     factor = cholesky(gram / noise + identity_like(gram))
     fitted = solve_triangular(factor, projection / noise, lower=True)
-    misfit = rows.targets @ rows.targets / noise - fitted @ fitted
+    misfit = jnp.sum(rows.targets**2) / noise - jnp.sum(fitted**2)
     volume = rows.mask.sum() * jnp.log(2 * jnp.pi * noise) + 2 * jnp.log(jnp.diagonal(factor)).sum()
     unexplained = jnp.maximum(trace - jnp.trace(gram), 0)
-    return -0.5 * (misfit + volume + _PENALTY_WEIGHT * unexplained / noise)
+    return -0.5 * (misfit + len(rows.targets) * (volume + _PENALTY_WEIGHT * unexplained / noise))

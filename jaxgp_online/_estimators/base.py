@@ -1,0 +1,244 @@
+"""What the regressor and the classifier share: learning, tuning, locking and pickling."""
+
+import importlib
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from .._base.host import on_host
+from .._base.rows import Data
+from .._methods import Layout
+from .._storage import pickles, upgrades
+from .._storage.records import build, describe
+from .._verbs.checks import cast_model
+from ..kernels import RBF, Kernel
+from . import columns
+from .columns import Columns
+from .learnt import RECORDS, Learnt
+from .output import Output
+from .rehearsal import rehearse
+from .settings import Settings, checked_retune
+
+
+class OnlineEstimator(BaseEstimator):
+    """A subclass supplies its options, `_with_rows`, and its own ways to predict."""
+
+    kernel: Kernel | None
+    retune: Any
+    random_state: Any
+    progress: bool
+    _learnt: Learnt
+
+    def tune(self) -> Self:
+        """Retune now, whatever `retune` says. This takes seconds, and other threads' rows wait."""
+        check_is_fitted(self)
+        with self._lock:
+            old = self._learnt
+            self._learnt = old._replace(outputs=tuple(o.tuned(old.task) for o in old.outputs))
+        return self
+
+    def warm_up(self) -> Self:
+        """Compile all that learning, tuning and predicting will need. It learns nothing."""
+        check_is_fitted(self, msg="`warm_up` needs to know the columns. Learn one row first.")
+        learnt = self._learnt
+        rehearse(learnt.outputs, learnt.task)
+        return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Change options. `kernel__lengthscale=2.0` and the like reach into the kernel."""
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("kernel__")}
+        for key, value in nested.items():
+            kernel = params.get("kernel", self.kernel) or RBF()
+            params["kernel"] = _replaced(kernel, key.split("__")[1:], value)
+        return super().set_params(**params)
+
+    def as_river(self) -> Any:
+        """This estimator as one of river's, whose inputs may come and go. They learn as one."""
+        try:
+            adapter = importlib.import_module(".river_adapter", __package__)  # an optional plug-in
+        except ModuleNotFoundError as error:
+            raise ImportError("`as_river` needs river: run `pip install river`.") from error
+        kind = adapter.RiverClassifier if is_classifier(self) else adapter.RiverRegressor
+        return kind.wrapping(self)
+
+    @property
+    def relevance_(self) -> dict[Hashable, float]:
+        """For each column, most relevant first, its share in what moves the predictions."""
+        check_is_fitted(self)
+        learnt, total = self._learnt, np.zeros(self._learnt.inputs.width)
+        for output in learnt.outputs:
+            effects = output.fit.encoding.effects
+            total[: len(effects)] += effects / (effects.sum() or 1) / len(learnt.outputs)
+        return {learnt.inputs.keys[i]: float(total[i]) for i in np.argsort(-total, kind="stable")}
+
+    @property
+    def half_life_(self) -> Any:
+        return self._each(lambda output: output.fit.half_life, list)
+
+    @property
+    def n_neighbors_(self) -> Any:
+        def count(output: Output) -> int:
+            in_use = output.learner.correction is not None
+            return output.predictor(self._learnt.settings).count if in_use else 0
+
+        return self._each(count)
+
+    @property
+    def model_order_(self) -> Any:
+        def order(output: Output) -> int:
+            return int(
+                output.predictor(self._learnt.settings).dictionary(output.pending).mask.sum()
+            )
+
+        return self._each(lambda output: order(output) if output.count else 0)
+
+    @property
+    def n_samples_seen_(self) -> Any:
+        return self._each(lambda output: output.count)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._learnt.inputs.width
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self._learnt.inputs.are_named:
+            raise AttributeError("The inputs that this estimator has learnt from had no names.")
+        return np.array(self._learnt.inputs.labels, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_learnt" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "_lock"}
+        if "_learnt" in fields:
+            fields["_learnt"] = describe(fields["_learnt"], RECORDS), upgrades.VERSION
+        return fields
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        public = next(c for c in type(self).__mro__ if OnlineEstimator in c.__bases__)
+        fields = vars(public()) | fields  # an option added since gets its default
+        if "_outputs" in fields:
+            fields["_learnt"] = pickles.learnt_from_1(fields), 1
+        if "_learnt" in fields:
+            fields["_learnt"] = build(upgrades.upgrade(*fields["_learnt"]), RECORDS)
+        self.__dict__.update(fields)
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        """Held while learning, so that threads take turns. Predicting needs none."""
+        return self.__dict__.get("_lock") or self.__dict__.setdefault("_lock", threading.RLock())
+
+    def _with_targets(
+        self, old: Learnt | None, inputs: Columns, y: Data, weights: np.ndarray
+    ) -> tuple[Learnt, np.ndarray]:
+        """What is learnt so far, made ready for these targets, and their cells."""
+        raise NotImplementedError
+
+    def _learn(self, X: Data, y: Data, sample_weight: Data, *, anew: bool) -> Self:
+        with self._lock:
+            old, retune = None if anew else self._so_far(), checked_retune(self.retune)
+            cells, inputs = columns.read_inputs(self, X, old and old.inputs)
+            weights = columns.read_weights(sample_weight, len(cells))
+            if anew and not weights.any():
+                raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
+            new, y = self._with_targets(old, inputs, y, weights)
+            if anew and (empty := np.flatnonzero(np.isnan(y).all(axis=0))).size:
+                raise ValueError(f"Output {empty[0]} of y is NaN in every row. Leave it out.")
+            # `fit` promises a tuned model when it returns.
+            retune = bool(retune) if anew else retune
+            self._learnt = new.with_rows(cells, y, weights, retune, self.progress)
+        return self
+
+    def _learn_row(
+        self, old: Learnt | None, cells: list, inputs: Columns, y: Data, w: float
+    ) -> None:
+        weights = columns.read_weights(w, 1)
+        new, y = self._with_targets(old, inputs, y, weights)
+        retune = checked_retune(self.retune)
+        self._learnt = new.with_rows(np.array([cells], float), y, weights, retune, False)
+
+    def _so_far(self) -> Learnt | None:
+        if (learnt := vars(self).get("_learnt")) is not None:
+            learnt.settings.check_unchanged(self)
+        return learnt
+
+    def _newest(self) -> Learnt:
+        """What is learnt, with any tuning that has ended swapped in, unless that means waiting."""
+        learnt = self._learnt
+        if any(output.has_news for output in learnt.outputs) and self._lock.acquire(blocking=False):
+            try:
+                X, y = np.zeros((0, learnt.inputs.width)), np.zeros((0, learnt.targets.width))
+                retune = checked_retune(self.retune)
+                self._learnt = learnt = self._learnt.with_rows(X, y, np.zeros(0), retune, False)
+            finally:
+                self._lock.release()
+        return learnt
+
+    def _ready(self, old: Learnt | None, inputs: Columns, targets: Columns) -> Learnt:
+        if old is not None:
+            return old._replace(inputs=inputs)
+        seed = seed_of(self.random_state)
+        with on_host():
+            settings = Settings.checked(self, seed, is_classifier(self))
+            new = Learnt.empty(settings, inputs, targets)
+            if self.kernel is not None:
+                cast_model(
+                    settings.model(self.kernel, 1.0), Layout(inputs.width, (), np.dtype(float))
+                )
+        return new
+
+    def _each(self, read: Callable[[Output], Any], collect: Callable = np.array) -> Any:
+        """For each target. A vector from an output holds a value for each that shares it."""
+        check_is_fitted(self)
+        learnt, values = self._newest(), []
+        for value in map(read, learnt.outputs):
+            count = learnt.targets.width // len(learnt.outputs)
+            values += value.tolist()[:count] if np.ndim(value) else [value] * count
+        return values[0] if len(values) == 1 else collect(values)
+
+
+def with_keys_of(estimator: OnlineEstimator, x: Mapping, *, grow: bool) -> Mapping:
+    """`x` with the estimator's keys, which first `grow` to include its own, if asked."""
+    learnt = vars(estimator).get("_learnt")
+    if learnt is None:
+        return x
+    if grow and (new := [key for key in x if key not in learnt.inputs.keys]):
+        if estimator.kernel is not None:
+            raise ValueError(
+                f"x has the new key(s) {new}, but the kernel that was given fixes the inputs. "
+                "Leave out `kernel`, or give the first row every key, with None for a value."
+            )
+        estimator._learnt = learnt = learnt.grown(sorted(new, key=repr))
+    return {key: x.get(key) for key in learnt.inputs.keys}
+
+
+def input_kinds(estimator: OnlineEstimator) -> dict[Hashable, str]:
+    inputs = estimator._learnt.inputs
+    return dict(zip(inputs.keys, inputs.kinds, strict=True))
+
+
+def target_names(estimator: OnlineEstimator) -> tuple[Hashable, ...] | None:
+    return estimator._learnt.targets.labels
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def _replaced(kernel: Kernel, path: list[str], value: object) -> Kernel:
+    name, *rest = path
+    part = _replaced(getattr(kernel, name), rest, value) if rest else value
+    return kernel.replace(**{name: part})

@@ -1,0 +1,170 @@
+"""The classifier's public face: scikit-learn's calls and river's."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from .._base.rows import Data
+from ..kernels import Kernel
+from . import columns
+from .base import OnlineEstimator
+from .baseline import MOST_CLASSES
+from .cells import code_of
+from .columns import Columns
+from .learnt import Learnt
+
+
+class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
+    """Gaussian-process classification on raw rows, in one pass and fixed memory, that tunes itself.
+
+    It learns the classes' indicators as `OnlineGPRegressor` learns shared targets, and takes the
+    same columns and options. A Bernoulli likelihood, fitted on rows that were left out, makes
+    probabilities of them. Labels may be any numbers or text, and a class may first appear late.
+
+    Attributes:
+        classes_: the labels, sorted, in the order of the columns of `predict_proba`.
+
+    Example:
+        classifier = gp.OnlineGPClassifier().fit(X, labels)
+        probabilities = classifier.predict_proba(X_test)
+    """
+
+    def __init__(
+        self,
+        method: str = "sogp",
+        *,
+        capacity: int = 200,
+        kernel: Kernel | None = None,
+        half_life: float | str | None = None,
+        retune: bool | str = True,
+        random_state: Any = 0,
+        progress: bool = False,
+        n_neighbors: int | str = "auto",
+        reservoir_size: int = 16_384,
+    ) -> None:
+        self.method = method
+        self.capacity = capacity
+        self.kernel = kernel
+        self.half_life = half_life
+        self.retune = retune
+        self.random_state = random_state
+        self.progress = progress
+        self.n_neighbors = n_neighbors
+        self.reservoir_size = reservoir_size
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Forget everything, then learn these rows in order. A missing label skips the row."""
+        return self._learn(X, y, sample_weight, anew=True)
+
+    def partial_fit(
+        self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
+    ) -> Self:
+        """Learn more rows. `classes` may name labels that have yet to appear, but need not."""
+        with self._lock:
+            declared = _labels(classes)[0] if classes is not None else []
+            _check_class_count({*map(code_of, declared)})
+            self._learn(X, y, sample_weight, anew=False)
+            self._learnt = _with_classes(self._learnt, declared, np.zeros(len(declared)))
+        return self
+
+    def learn_one(self, x: Data, y: Hashable, w: float = 1.0) -> None:
+        """Learn one row. `x` is a dict or a sequence."""
+        with self._lock:
+            old = self._so_far()
+            cells, inputs = columns.read_one(x, old and old.inputs)
+            self._learn_row(old, cells, inputs, np.fromiter([y], object), w)
+
+    def predict_proba(self, X: Data) -> np.ndarray:
+        check_is_fitted(self)
+        learnt = self._newest()
+        return _probabilities(learnt, columns.read_inputs(self, X, learnt.inputs)[0])
+
+    def predict(self, X: Data) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba_one(self, x: Data) -> dict[Hashable, float]:
+        """Each class's probability. Before any learning, there are no classes."""
+        learnt = self._newest() if "_learnt" in vars(self) else None
+        cells = np.array(columns.read_one(x, learnt and learnt.inputs)[0], np.float64)
+        if learnt is None or not learnt.classes:
+            return {}
+        return dict(zip(learnt.classes, _probabilities(learnt, cells)[0].tolist(), strict=True))
+
+    def predict_one(self, x: Data) -> Hashable:
+        probabilities = self.predict_proba_one(x)
+        return max(probabilities, key=probabilities.__getitem__, default=None)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        labels = self._learnt.classes
+        is_simple = len(set(map(type, labels))) == 1 and isinstance(labels[0], int | float | str)
+        return np.array(labels) if is_simple else np.fromiter(labels, object)
+
+    def _with_targets(
+        self, old: Learnt | None, inputs: Columns, y: Data, weights: np.ndarray
+    ) -> tuple[Learnt, np.ndarray]:
+        y, names = columns.unlabelled(y)
+        labels, cells = _labels(y)
+        columns.check_length("y", cells, len(weights))
+        counted = ~np.isnan(cells) & (weights > 0)
+        new = self._ready(old, inputs, Columns.of(1, names))
+        labels = [label for label, counts in zip(labels, counted, strict=True) if counts]
+        return _with_classes(new, labels, weights[counted]), cells[:, None]
+
+
+def _labels(y: Data) -> tuple[list, np.ndarray]:
+    values = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+    values = values if values.ndim == 1 else column_or_1d(values, warn=True)
+    labels = [label.item() if isinstance(label, np.generic) else label for label in values]
+    floats = np.array([label for label in labels if isinstance(label, float)])
+    if np.isinf(floats).any() or len(np.unique(floats[floats % 1 > 0])) > max(len(labels) / 2, 2):
+        raise ValueError(
+            "Unknown label type: y is continuous or infinite, so it holds no classes. To predict "
+            "a number, use `OnlineGPRegressor`."
+        )
+    return labels, np.array([code_of(label) for label in labels], float)
+
+
+def _check_class_count(codes: set | dict) -> None:
+    if len(codes) > MOST_CLASSES:
+        raise ValueError(
+            f"y has {len(codes):,} classes, but the limit is {MOST_CLASSES}. Merge the rare ones, "
+            "or to predict a number, use `OnlineGPRegressor`. The model is as it was."
+        )
+
+
+def _with_classes(learnt: Learnt, labels: list, weights: np.ndarray) -> Learnt:
+    known = {code_of(label): label for label in learnt.classes}
+    totals = dict(zip(known, learnt.class_weights.tolist(), strict=True))
+    for label, weight in zip(labels, weights.tolist(), strict=True):
+        known.setdefault(code := code_of(label), label)
+        totals[code] = totals.get(code, 0) + weight
+    _check_class_count(known)
+    try:
+        order = sorted(known, key=known.__getitem__)  # type: ignore[arg-type]
+    except TypeError:  # numbers beside text
+        order = sorted(known, key=lambda code: str(known[code]))
+    classes, weights = tuple(known[code] for code in order), np.array([totals[c] for c in order])
+    return learnt._replace(classes=classes, class_weights=weights)
+
+
+def _probabilities(learnt: Learnt, cells: np.ndarray) -> np.ndarray:
+    """A class that the last tuning did not know has its share of the rows everywhere."""
+    if not learnt.classes:
+        raise ValueError("No row has had a label yet. Learn one first.")
+    learner, rows = learnt.outputs[0].learner, learnt.class_weights.sum()
+    shares = (learnt.class_weights + 0.5 / len(learnt.classes)) / (rows + 0.5)
+    result = np.tile(shares, (len(np.atleast_2d(cells)), 1))
+    if learner.fit is None or learner.link is None or learner.fit.baseline.classes is None:
+        return result
+    places = {code_of(label): place for place, label in enumerate(learnt.classes)}
+    known = [places[code] for code in learner.fit.baseline.classes]
+    parts = learnt.outputs[0].predict(learnt.settings, cells)
+    linked = learner.link.probabilities(*np.atleast_2d(parts.mean, parts.variance(True)))
+    doubt = 1 / (max(rows, 1) + 1)  # so that a few rows rule nothing out
+    result[:, known] = (1 - doubt) * shares[known].sum() * linked + doubt * shares[known]
+    return result

@@ -1,0 +1,59 @@
+"""`half_life="auto"`: fits that forget at several rates predict the newest rows, and one wins."""
+
+import numpy as np
+
+from .._base.rows import Rows
+from .monitor import RECORDED_ROWS
+from .retuning import Occasion, Trial, refit, replayed_rows
+from .settings import Settings
+
+LEAST_ROWS = 512
+_FIRST_CHOICES = (100.0, 900.0, 8100.0)
+_SHORTEST, _LONGEST, _STEP = 30.0, 25_000.0, 3.0
+_ENDLESS = 1e9  # stands for none, but is judged row by row as the others are
+_CLEAR_ERRORS = 2.5  # standard errors
+_LARGEST_SHARE = 20.0  # of the typical squared error, so that a few rows do not decide
+
+
+def choose_half_life(
+    settings: Settings, rows: Rows, occasion: Occasion, record: np.ndarray
+) -> float | None:
+    """`record` holds the latest squared errors of the current fit."""
+    if occasion.old is None or rows.valid.sum() < LEAST_ROWS:
+        return None
+    current, count = occasion.old.half_life, min(RECORDED_ROWS, rows.length // 2)
+    judged = rows.numbers[-count:][rows.valid[-count:]]
+
+    def squared_errors(half_life: float) -> np.ndarray:
+        whole = occasion._replace(is_whole=True)
+        trial = refit(settings._replace(half_life=half_life), replayed_rows(rows, half_life), whole)
+        return _squared_errors(trial, judged)
+
+    choices = _FIRST_CHOICES if current is None else (current / _STEP, current, current * _STEP)
+    errors = {h: squared_errors(h) for h in choices if _SHORTEST <= h <= _LONGEST}
+    best = min(errors, key=lambda half_life: errors[half_life].mean())
+    if current is None:  # forgetting must beat the live fit, and also one that is made as it was
+        ages = rows.numbers[-1] - judged
+        live = np.r_[record[::-1], np.full(ages.max() + 1, np.nan)][ages]
+        live = live * np.mean(occasion.old.baseline.scale**2)
+        helps = _is_better(errors[best], live) and _is_better(
+            errors[best], squared_errors(_ENDLESS)
+        )
+        return best if helps else None
+    is_needless = best >= current and squared_errors(_ENDLESS).mean() < errors[best].mean()
+    return None if is_needless else best
+
+
+def _squared_errors(trial: Trial, numbers: np.ndarray) -> np.ndarray:
+    residual = trial.errors.residual[np.isin(trial.rows.numbers, numbers)]
+    squared = np.mean(residual**2, axis=1) * np.mean(trial.fit.baseline.scale**2)
+    return np.nan_to_num(squared, nan=np.inf)
+
+
+def _is_better(new: np.ndarray, old: np.ndarray) -> bool:
+    known = ~np.isnan(old)
+    if not known.any():
+        return True
+    most = _LARGEST_SHARE * old[known].mean()
+    gains = (np.minimum(old, most) - np.minimum(new, most))[known]
+    return bool(gains.mean() > _CLEAR_ERRORS * gains.std() / len(gains) ** 0.5)

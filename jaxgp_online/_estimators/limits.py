@@ -1,0 +1,38 @@
+"""What an estimator refuses before it allocates anything."""
+
+import psutil
+
+from .settings import Settings
+
+MOST_INPUTS, MOST_TARGETS = 10_000, 1_000
+# Copies that are alive at once while a tuning runs, beside those that each output holds.
+_WORKING_MATRICES, _WORKING_RESERVOIRS, _WORKING_FEATURES = 16, 8, 3
+_HELD_MATRICES, _HELD_RESERVOIRS = 4, 2
+
+
+def check_size(settings: Settings, inputs: int, targets: int) -> None:
+    for name, count, most in (("inputs", inputs, MOST_INPUTS), ("targets", targets, MOST_TARGETS)):
+        if count > most:
+            raise ValueError(
+                f"There are {count:,} {name}, but the limit is {most:,}. Select some, or reduce "
+                "them with PCA. If rows and columns are swapped, transpose them."
+            )
+    outputs = 1 if settings.shared else targets
+    matrices = settings.capacity**2 * (_WORKING_MATRICES + _HELD_MATRICES * outputs)
+    cells = (inputs + targets // outputs + 3) * (_WORKING_RESERVOIRS + _HELD_RESERVOIRS * outputs)
+    rows = settings.reservoir_size * (cells + _WORKING_FEATURES * settings.capacity)
+    if (needed := 8 * (matrices + rows)) > (free := _free_bytes()):
+        option = "capacity" if matrices > rows else "reservoir_size"
+        raise MemoryError(
+            f"capacity={settings.capacity} and reservoir_size={settings.reservoir_size}, with "
+            f"{inputs:,} input(s) and {targets:,} target(s), may need {needed / 1e9:.1f} GB, but "
+            f"{free / 1e9:.1f} GB is free. Lower `{option}`"
+            + (", or set `shared=True`." if outputs > 1 else ".")
+        )
+
+
+def _free_bytes() -> int:
+    free, process = psutil.virtual_memory().available, psutil.Process()
+    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
+        return max(min(free, limit - process.memory_info().vms), 0)
+    return free
