@@ -17,7 +17,7 @@ from .._verbs.stream import stream
 from . import examples
 from .baseline import target_variance
 from .examples import Examples
-from .fit import Errors, by_output, left_out
+from .fit import Errors, Fit, by_output, left_out
 from .index import Index
 from .monitor import calibrated
 from .neighbours import Correction, Moments
@@ -27,12 +27,13 @@ from .settings import AUTO, Settings
 
 LEAST_ROWS = 384  # on fewer, chance decides whether it helps
 _USUAL_COUNT = 32
-_SCREENED_ROWS, _TUNED_ROWS, _CHECKED_ROWS, _NEWEST_ROWS = 384, 768, 1024, 32
-_ROUNDS, _EVALUATIONS = 3, 9  # the neighbours depend on the lengthscales, so each round looks anew
+_SCREENED_ROWS, _TUNED_ROWS, _CHECKED_ROWS, _NEWEST_ROWS = 384, 640, 1024, 32
+_ROUNDS, _EVALUATIONS = 3, 8  # the neighbours depend on the lengthscales, so each round looks anew
 _PRIOR_WEIGHT = 0.1  # on the square of each log's move
 _PRIOR_ROWS = 4.0 ** np.arange(4, -4, -1)
 _CLEAR_SHARE, _CLEAR_DENSITY, _CLEAR_ERRORS = 0.02, 0.03, 1.0  # the last in standard errors
 _NEGLIGIBLE_SHARE = 1e-5  # of the targets' variance, which is not worth a rougher prediction
+_PROMISE = 0.005  # the share of the error that a start must save, to be worth tuning
 _LEAST_NOISE_SHARE = 0.02  # of the mean squared error
 _TIME_STEPS = 30  # in a first guess at the lengthscale of time
 
@@ -67,11 +68,8 @@ def tune_correction(settings: Settings, trial: Trial) -> Corrected | None:
     few = tuned if trial.before else tuned[:: max(len(tuned) // _SCREENED_ROWS, 1)]
     starts = list(_starts(trial, rows, levels, source, few))
     _, correction, sample = min(starts, key=lambda start: start[0])
-    least = _NEGLIGIBLE_SHARE * target_variance(
-        trial.fit.baseline.restored(rows.inputs, by_output(rows.targets)) / trial.fit.baseline.scale
-    )
-    noise = trial.fit.noise
-    if not is_auto or _gain(correction, sample).mean() > least / 2:
+    least, noise = _NEGLIGIBLE_SHARE * _variance_of(trial.fit, rows), trial.fit.noise
+    if not is_auto or _gain(correction, sample).mean() > max(least, _PROMISE * np.mean(levels**2)):
         correction = _climbed(correction, source, tuned)
         sample = source(correction.rates, checked)
         gain, before = _gain(correction, sample), np.mean(sample.weights * sample.plain_residual**2)
@@ -98,6 +96,13 @@ def tune_correction(settings: Settings, trial: Trial) -> Corrected | None:
 def errors_of(correction: Correction, sample: Examples) -> Errors:
     moments = correction.apply(np, sample.near)
     return Errors(sample.targets - moments.mean, moments.variance(sample.weights))
+
+
+def _variance_of(fit: Fit, rows: Rows) -> float:
+    """Of the targets with their trend, in the fit's units."""
+    return target_variance(
+        fit.baseline.restored(rows.inputs, by_output(rows.targets)) / fit.baseline.scale
+    )
 
 
 def _source(

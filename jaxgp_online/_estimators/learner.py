@@ -131,7 +131,7 @@ def learn_block(old: Learner, settings: Settings, table: np.ndarray, scored: boo
         fresh &= ~old.fence.stuck(rows)
     fades = (fit.half_life or np.inf) < _BARELY_FADING * settings.capacity
     forgets, age = fades or settings.half_life == AUTO, old.seen - old.tuned_at
-    lost = not forgets and _is_lost(old, settings, rows.take(data.valid), errors.take(data.valid))
+    lost = not fades and _is_lost(old, settings, rows.take(data.valid), errors.take(data.valid))
     monitor = old.monitor.observed(errors, fresh, data.valid, age=age, lost=lost)
     new = old.keeping(settings, rows)
     new = new._replace(fit=fit._replace(state=state), fence=fence, monitor=monitor)
@@ -144,7 +144,7 @@ def learn_block(old: Learner, settings: Settings, table: np.ndarray, scored: boo
         new = new._replace(scores=np.r_[old.scores, scores][-SCORES:])
     if fence is not None and not (monitor.surprising_blocks or fence.run):
         new = new.alarmed(OUTLIER, fence.alarms(rows, errors))
-    new = new.alarmed(LOST, monitor.is_lost)
+    new = new.alarmed(LOST, not forgets and monitor.is_lost)
     return new.alarmed(CHANGED, not forgets and monitor.has_changed and monitor.was_sure)
 
 

@@ -22,6 +22,7 @@ _QUANTILE, _NORMAL_QUANTILE = 0.8, 1.28  # high, so that a pile of equal values 
 _LEAST_ROWS = 24  # to judge residuals by
 _RUN_ROWS = 8  # which a tenth of the rows being bad does not give by chance
 _CROWD_ROWS, _CROWD_SHARE = 64, 0.2
+_COMMON_SHARE = 0.02
 _ONE_SIDED = 3.2  # standard errors
 _SAMPLED_SUSPECTS = 128
 
@@ -109,6 +110,9 @@ def judge(
             tail = np.sort(np.abs(residual[~gross]))[-3 - len(values) // 1000]
             reach = max(reach, _DEVIATIONS * tail)
             suspects &= np.abs(residual) > reach
+        elif suspects.mean() > _COMMON_SHARE:  # then smaller ones are likely to be faults too
+            reach /= 4
+            suspects = (np.abs(scores) > _DEVIATIONS) & (np.abs(residual) > reach)
         fence.reach[output] = reach
         bad |= suspects & ~_crowded(suspects)
     return fence, ~bad

@@ -8,7 +8,7 @@ import numpy as np
 from .._base.control import compiled
 from .._base.parameters import same_form
 from .._base.rows import Rows
-from .._methods import SOGP, Method, State, points_of
+from .._methods import SOGP, Method, State, points_of, with_model
 from .._tuning import search
 from .._tuning.reservoir import random_subset
 from .._verbs.bulk import absorb
@@ -109,7 +109,8 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
     is_sparse = is_large and settings.method == "sogp"
     is_stuck = old is not None and old.noise > 0.9 * target_variance(sample.targets)
     if not (is_sparse and starts) or occasion.drifted or is_stuck:
-        current = _tune_exactly(settings, current, sample)
+        is_settled = old is not None and half_life is not None and not occasion.drifted
+        current = _tune_exactly(settings, current, sample, restarts=is_stuck or not is_settled)
     trials = [] if is_sparse else [replay(current, held)]
     if not is_sparse and (half_life is not None or not _is_undersized(trials[0])):
         return _with_costs(trials[0], tuned_on)
@@ -117,8 +118,6 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
         few = random_subset(sample, settings.capacity, settings.seed)
         trials.append(replay(_tune_exactly(settings, current, few), held))
     else:
-        for trial in trials:  # what the dictionary cannot express is noise to it
-            current = current.replace(noise_variance=max(current.noise_variance, trial.error))
         state = _tune_sparsely(settings, current, starts, sample, occasion)
         learnt = data.take(data.valid)
         weights = learnt.weights if (learnt.weights != 1).any() else None
@@ -180,11 +179,11 @@ def _with_costs(trial: Trial, rows: Rows) -> Trial:
     return trial._replace(fit=trial.fit._replace(encoding=encoding._replace(costs=costs)))
 
 
-def _tune_exactly(settings: Settings, current: Method, rows: Rows) -> Method:
+def _tune_exactly(settings: Settings, current: Method, rows: Rows, restarts: bool = True) -> Method:
     if rows.length <= UNORDERED_ROWS:
         rows = rows.take(_canonical_order(rows, settings.seed))
     some = random_subset(rows, EXACT_ROWS, settings.seed)
-    return search.tune_exactly(settings.spaces(rows), current, some)
+    return search.tune_exactly(settings.spaces(rows), current, some, restarts=restarts)
 
 
 def _tune_sparsely(
@@ -195,7 +194,9 @@ def _tune_sparsely(
     if occasion.drifted or not any((each.numbers[each.mask] < 0).any() for each in points):
         # The old dictionary was never optimised, or its rows were atypical: try a new one.
         some = random_subset(rows, _DICTIONARY_ROWS, settings.seed)
-        starts = [*starts, stream(_start(current, rows), some)[0]]
+        # The exact optimum may be rougher than a dictionary can follow, so a smooth start competes.
+        models = current, settings.starting_model(rows)
+        starts = [*starts, *(_filled(model, some) for model in models)]
     fewest, most = _SPARSE_EVALUATIONS
     affordable = _SPARSE_WORK / (rows.length * max(settings.capacity, 200) ** 2)
     effort = 1 if occasion.drifted else min(2 * occasion.novelty, 1)
@@ -203,6 +204,14 @@ def _tune_sparsely(
     space = search.nearest_space(settings.spaces(rows), current)
     model, dictionary = search.tune_sparsely(space, starts, rows.padded(occasion.size), evaluations)
     return init(model, dictionary=dictionary, num_outputs=_outputs_of(rows))
+
+
+def _filled(model: Method, rows: Rows) -> State:
+    """A dictionary for `model`, which takes what that cannot express for noise."""
+    state = stream(_start(model, rows), rows)[0]
+    error = np.mean(left_out(state, rows).errors.residual ** 2 * rows.weights[:, None])
+    noisier = state.model.replace(noise_variance=np.fmax(model.noise_variance, error))
+    return with_model(state, noisier)
 
 
 def _is_undersized(trial: Trial) -> bool:

@@ -27,6 +27,7 @@ _UNTUNED_ENDS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)  # of the first b
 _TUNED_ENDS = (*range(1, UNORDERED_ROWS + 1), 96)
 _RESCALED_ROWS = 256  # after which the moments of the rows have settled
 _LEAST_FADING_GAP = 1024  # so that a short half-life does not spend all of its time tuning
+_PATIENT_BLOCKS = 6  # before a stream that is still lost is tuned again
 _CREEP_RATIO = 1.25  # of the recent error, at which "auto" looks for slow drift
 # Of the targets' variance. Errors in labels come in lumps, so they must be larger to surprise.
 _LEAST_SURPRISE, _LEAST_LABEL_SURPRISE = 1e-6, 0.25
@@ -75,7 +76,13 @@ def tune_now(learner: Learner, settings: Settings, table: np.ndarray) -> Learner
 def is_due(learner: Learner, settings: Settings) -> bool:
     """Retune when the stream has doubled, and sooner if it is young or has changed."""
     gap, monitor, fit = learner.seen - learner.tuned_at, learner.monitor, learner.fit
-    if fit is None or gap >= _longest_gap(learner):
+    if settings.half_life == AUTO and monitor.surprising_blocks == 1:
+        return False  # the next block tells whether to restart
+    if (
+        fit is None
+        or gap >= _longest_gap(learner)
+        or (settings.half_life == AUTO and monitor.is_lost)
+    ):
         return gap > 0
     if monitor.has_changed and (settings.half_life == AUTO or monitor.was_sure):
         return settings.half_life is not None or gap >= learner.tuned_at / 16
@@ -89,6 +96,13 @@ def is_due(learner: Learner, settings: Settings) -> bool:
 
 
 def retuned_if_due(learner: Learner, settings: Settings, rows_to_come: int = 0) -> Learner:
+    if (
+        settings.half_life == AUTO and learner.monitor.is_lost
+    ):  # time goes on, so a restart would not last
+        tuned_anew = tuned(learner, settings, thorough=True, rows_to_come=rows_to_come)
+        return tuned_anew._replace(
+            monitor=tuned_anew.monitor._replace(lost_blocks=-_PATIENT_BLOCKS)
+        )
     if settings.half_life == AUTO and learner.monitor.has_changed:
         if (fresh := _restarted(learner, settings)) is not None:
             return fresh
@@ -154,9 +168,10 @@ def tuned(
                 monitor=monitor, tuned_at=seen, input_scale=_input_scale(trusted, new)
             )
         new = new._replace(correction=None, scores=new.scores[:0], link=None)
-        if rows_to_come >= _longest_gap(new) + -int(_longest_gap(new) + seen) % BLOCK_ROWS:
-            return new
-        return _finished(new, settings, trial, searches)
+        # "auto" may put a tuning off for two blocks, to see whether the stream has broken.
+        gap = _longest_gap(new) + 2 * BLOCK_ROWS * (settings.half_life == AUTO)
+        is_last = rows_to_come < gap + -(seen + gap) % BLOCK_ROWS or not gap
+        return _finished(new, settings, trial, searches) if is_last else new
 
 
 def _longest_gap(learner: Learner) -> int:
@@ -215,7 +230,10 @@ def _finished(learner: Learner, settings: Settings, trial: Trial, searches: bool
     rows = trial.rows.take(trial.rows.valid)
     if corrected := searches and tune_correction(settings, trial):
         correction, chosen, errors = corrected
-        learner = learner._replace(correction=correction, scores=errors.scores)
+        is_fair = trial.is_fair[trial.rows.valid][chosen]
+        counts = is_fair | (is_fair.sum() < BLOCK_ROWS)
+        counts[-2 * SCORED_ROWS :] = True  # they show a change soonest
+        learner = learner._replace(correction=correction, scores=errors.scores[counts])
     else:
         fair_first = np.argsort(trial.is_fair[trial.rows.valid], kind="stable")
         chosen = fair_first[-link.MOST_ROWS :]

@@ -62,17 +62,16 @@ def nearest_space(spaces: Sequence[Space], method: Method) -> Space:
     return min(spaces, key=lambda s: float(_penalty(s, method))) if spaces[1:] else spaces[0]
 
 
-def tune_exactly(spaces: Space | Sequence[Space], current: Method, rows: Rows) -> Method:
-    """The exact GP's optimum, from the best of `current` and a fresh start in each space.
-
-    Shuffle the rows.
-    """
+def tune_exactly(
+    spaces: Space | Sequence[Space], current: Method, rows: Rows, *, restarts: bool = True
+) -> Method:
+    """The exact GP's optimum, from `current` and, with `restarts`, from others. Shuffle the rows."""
     spaces = [spaces] if isinstance(spaces, Space) else spaces
     rows = rows.padded(next(length for length in _PADDED_LENGTHS if length >= rows.length))
-    few, starts = (
-        rows.take(slice(_SCREENING_ROWS)),
-        [_Chart(nearest_space(spaces, current), current)],
-    )
+    few = rows.take(slice(_SCREENING_ROWS))
+    starts = [_Chart(nearest_space(spaces, current), current)]
+    if not restarts:
+        return _climb(starts, rows, _EVALUATIONS)[1].method
     for space in spaces:
         start = _Chart(space, _best_start(space, current, few)[0])
         starts.append(_climb([start], few, _EVALUATIONS)[1])

@@ -1,0 +1,70 @@
+"""The regressor on bad values, on honest tails, and on streams that change."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+import common
+import faults
+import numpy as np
+
+HALF_LIVES = (100, 1000, 10_000)
+
+
+def bad_values(options: argparse.Namespace) -> Iterator[list[Any]]:
+    for name in options.faults or faults.FAULTS:
+        fault = faults.FAULTS[name]
+        results = [fault.run(seed) for seed in options.seeds]
+        asked, values, held = zip(*map(fault.judge, options.seeds, results), strict=True)
+        counts = [(len(each.warnings), each.regressor.n_outliers_) for each in results]
+        yield [name, asked[0], _listed(values), all(held), *map(_listed, zip(*counts, strict=True))]
+
+
+def units(options: argparse.Namespace) -> Iterator[list[Any]]:
+    for name, month in (("months", 1.0), ("seconds", 2_629_746.0)):
+        yield [name, _listed(faults.seasonal_rmse(month, seed) for seed in options.seeds)]
+
+
+def tails(options: argparse.Namespace) -> Iterator[list[Any]]:
+    for name in faults.TAILS:
+        yield [name, _listed(faults.cost_of_robustness(name, seed) for seed in options.seeds)]
+
+
+def breaks(options: argparse.Namespace) -> Iterator[list[Any]]:
+    for name in faults.BREAKS:
+        yield [name, _listed(faults.after_break(name, seed) for seed in options.seeds)]
+
+
+def drift(options: argparse.Namespace) -> Iterator[list[Any]]:
+    for name in faults.DRIFTS:
+        choices = ("auto", None) if name == "stationary" else ("auto", *HALF_LIVES)
+        auto, *fixed = (faults.tracking_rmse(name, each, options.seeds[0]) for each in choices)
+        yield [name, auto, _listed(fixed), auto / np.min(fixed)]
+
+
+def _listed(values: Any) -> str:
+    return ", ".join(f"{value:.3g}" for value in values)
+
+
+PARTS = {
+    "faults": (bad_values, ["fault", "asked", "measured", "holds", "warnings", "outliers"]),
+    "units": (units, ["Linear + Periodic, time in", "forecast RMSE"]),
+    "tails": (tails, ["honest tail", "RMSE over that with robust=False"]),
+    "breaks": (breaks, ["break", "RMSE 1,500 rows on, over a new regressor's"]),
+    "drift": (drift, ["stream", "RMSE with auto", "with fixed half-lives, or none", "ratio"]),
+}
+
+
+def main() -> None:
+    parser = common.parser(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--faults", nargs="+", choices=faults.FAULTS, metavar="NAME")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    options = common.parse(parser, parts=["faults"], faults=["one 15 in 300 rows"], seeds=[0])
+    common.configure(options)
+    for measure, header in map(PARTS.__getitem__, options.parts):
+        common.print_table(header, measure(options))
+
+
+if __name__ == "__main__":
+    main()
