@@ -44,3 +44,18 @@ def prequential(name: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
         predictions.append(model.predict_one(x) if predictions else 0.0)
         model.learn_one(x, target)
     return np.array(predictions)
+
+
+def boosting(rows: int, labels: bool = False) -> Any:
+    """scikit-learn's, with up to 1,000 trees. Early stopping needs rows that a small table lacks."""
+    kind = HistGradientBoostingClassifier if labels else HistGradientBoostingRegressor
+    stopped = {"max_iter": 1000, "early_stopping": True} if rows >= 500 else {}
+    return kind(random_state=0, **stopped)
+
+
+CLASSIFIERS = {
+    "softmax regression": lambda: preprocessing.StandardScaler() | linear_model.SoftmaxRegression(),
+    "Hoeffding tree": tree.HoeffdingTreeClassifier,
+    "adaptive forest": lambda: forest.ARFClassifier(seed=0),
+    "Mondrian forest": lambda: forest.AMFClassifier(seed=0),
+}

@@ -12,16 +12,19 @@ from jax import Array
 from jax.tree_util import Partial
 
 from .._base.rows import Field, Rows
-from .._tuning.search import descend
+from .._methods import SOGP, points_of
+from .._tuning.search import descend, empty_on
 from .._verbs.stream import stream
 from . import examples
 from .baseline import target_variance
 from .examples import Examples
 from .fit import Errors, Fit, by_output, left_out
+from .forgetting import cannot_follow
 from .index import Index
+from .kept import clocks
 from .monitor import calibrated
-from .neighbours import Correction, Moments
-from .retuning import IN_TURN_ROWS, Trial
+from .neighbours import Correction, Moments, with_numbers
+from .retuning import IN_TURN_ROWS, Trial, absorbed
 from .screening import lengthscales
 from .settings import AUTO, Settings
 
@@ -29,7 +32,7 @@ LEAST_ROWS = 384  # on fewer, chance decides whether it helps
 _USUAL_COUNT = 32
 _SCREENED_ROWS, _TUNED_ROWS, _CHECKED_ROWS, _NEWEST_ROWS = 384, 640, 1024, 32
 _ROUNDS, _EVALUATIONS = 3, 8  # the neighbours depend on the lengthscales, so each round looks anew
-_PRIOR_WEIGHT = 0.1  # on the square of each log's move
+_PRIOR_WEIGHT = 0.25  # on the square of each log's move
 _PRIOR_ROWS = 4.0 ** np.arange(4, -4, -1)
 _CLEAR_SHARE, _CLEAR_DENSITY, _CLEAR_ERRORS = 0.02, 0.03, 1.0  # the last in standard errors
 _NEGLIGIBLE_SHARE = 1e-5  # of the targets' variance, which is not worth a rougher prediction
@@ -79,10 +82,9 @@ def tune_correction(settings: Settings, trial: Trial) -> Corrected | None:
             correction, errors = _with_prior_rows(correction, sample)
             return Corrected(correction, checked, errors)
     # The noise may still vary, also along inputs that the mean ignores.
-    usual, deviation = starts[0][1].rates, trial.fit.encoding.deviation
-    even = np.append(1 / np.where(deviation, deviation, np.inf), usual[-1])
+    usual = starts[0][1].rates
     options = []
-    for rates in (usual, even):
+    for rates in (usual, _even_rates(trial.fit, usual)):
         sample, zero = source(rates, checked), np.zeros(())
         only_noise = Correction(rates, np.zeros(3), zero + 1, zero + 1, levels, zero, zero)
         correction, errors = _with_prior_rows(only_noise, sample)
@@ -96,6 +98,11 @@ def tune_correction(settings: Settings, trial: Trial) -> Corrected | None:
 def errors_of(correction: Correction, sample: Examples) -> Errors:
     moments = correction.apply(np, sample.near)
     return Errors(sample.targets - moments.mean, moments.variance(sample.weights))
+
+
+def _even_rates(fit: Fit, usual: np.ndarray) -> np.ndarray:
+    deviation = fit.encoding.deviation
+    return np.append(1 / np.where(deviation, deviation, np.inf), usual[-1])
 
 
 def _variance_of(fit: Fit, rows: Rows) -> float:
@@ -120,22 +127,23 @@ def _source(
             return examples.in_turn(index, chosen, count, state, rows.take(chosen))
 
         return lambda rates, _: cached(tuple(rates)), chosen, chosen
-    forecasts = left_out(trial.fit.state, rows)
+    state, start = trial.fit.state, max(count, rows.length // 4)
+    is_fair = trial.is_fair[trial.rows.valid]
+    if isinstance(state.model, SOGP) and cannot_follow(trial.fit, rows):
+        # The next rows will lie beyond a full dictionary's reach, so the examples must too.
+        start = max(count, rows.length - min(rows.length // 3, _CHECKED_ROWS + _TUNED_ROWS))
+        rows = rows._replace(valid=np.arange(rows.length) < start)
+        state = absorbed(empty_on(state.model, points_of(state)), rows)
+    forecasts = left_out(state, rows)
 
     def source(rates: np.ndarray, chosen: np.ndarray) -> Examples:
         return examples.from_left_out(Index(rows, rates), chosen, count, forecasts, trial.fit.noise)
 
-    later = rng.permutation(np.arange(max(count, rows.length // 4), rows.length))
-    later = later[np.argsort(~trial.is_fair[trial.rows.valid][later], kind="stable")]
-    newest = np.arange(max(count, rows.length - _NEWEST_ROWS), rows.length)
+    later = rng.permutation(np.arange(start, rows.length))
+    later = later[np.argsort(~is_fair[later], kind="stable")]
+    newest = np.arange(max(start, rows.length - _NEWEST_ROWS), rows.length)
     checked = np.union1d(later[: _CHECKED_ROWS - _NEWEST_ROWS], newest)
-    return (
-        source,
-        later[_CHECKED_ROWS:][:_TUNED_ROWS]
-        if later[_CHECKED_ROWS + _TUNED_ROWS :].size
-        else later[-_TUNED_ROWS:],
-        checked,
-    )
+    return source, later[: _CHECKED_ROWS + _TUNED_ROWS][-_TUNED_ROWS:], checked
 
 
 def _starts(
@@ -144,20 +152,22 @@ def _starts(
     """The dictionary's own lengthscales, and where there is a clock, time above all."""
     half_life = trial.fit.half_life
     usual = np.append(2 / lengthscales(trial.fit), 1 / half_life if half_life else 0)
-    # For each metric: the variance of the process, that of the noise, and the trust.
-    metrics = [(usual, [(0.7, 0.3, 1.0), (0.15, 0.85, 1.0)])]
-    steps = np.diff(np.column_stack([rows.inputs, rows.numbers]), axis=0)
-    clocks = np.flatnonzero((usual > 0) & (np.abs(np.sign(steps).mean(axis=0)) > 0.9))
-    if clocks.size:
-        timed, whole = usual / 10, np.mean(by_output(rows.targets) ** 2 / levels**2)
-        timed[clocks[0]] = 1 / (_TIME_STEPS * np.median(np.abs(steps[:, clocks[0]])))
-        metrics.append((timed, [(0.9, 0.1, 1.0), (whole, 0.03, 0.0)]))
-    for rates, variants in metrics:
+    # For each metric and mix of shapes: the variance of the process, that of the noise, and the trust.
+    metrics = [(usual, np.full(3, 1 / 3), [(0.7, 0.3, 1.0), (0.15, 0.85, 1.0)])]
+    points = with_numbers(rows.inputs, rows.numbers)
+    for clock in [clock for clock in clocks(points) if usual[clock]][:1]:
+        timed, whole = (
+            np.minimum(usual, _even_rates(trial.fit, usual)) / 10,
+            np.mean(by_output(rows.targets) ** 2 / levels**2),
+        )
+        timed[clock] = 1 / (_TIME_STEPS * np.median(np.abs(np.diff(points[:, clock]))))
+        metrics.append((timed, np.array([0.8, 0.1, 0.1]), [(0.9, 0.1, 1.0), (whole, 0.03, 0.0)]))
+    for rates, shares, variants in metrics:
         sample = source(rates, chosen)
         doubt = np.quantile(sample.near.variance, 0.95)
         for (variance, noise, trust), sharpness in ((v, s) for v in variants for s in (1, 3)):
             unit = np.median(rows.weights)
-            values = np.full(3, variance / 3 / unit), noise, trust, levels, 4.0, 3 * doubt
+            values = shares * variance / unit, noise, trust, levels, 4.0, 3 * doubt
             start = Correction(rates * sharpness, *map(np.asarray, values))
             yield float(_misfit(np, start.apply(np, sample.near), sample, 1.0)), start, sample
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from .._base.control import compiled
 from .._base.rows import Field, Rows, pad
-from .._methods import State
+from .._methods import State, points_of
 from .._verbs.stream import stream
 from .baseline import Baseline
 from .encoding import Encoding
@@ -44,6 +44,11 @@ class Fit(NamedTuple):
     def half_life(self) -> float | None:
         rows = self.state.model.half_life
         return None if rows is None else float(rows)
+
+    @property
+    def room(self) -> float:
+        """The share of the dictionary that is free."""
+        return 1 - np.asarray(points_of(self.state).mask).sum() / self.state.model.capacity
 
     def prepared(self, rows: Rows) -> Rows:
         return prepared(rows, self.baseline, self.encoding, self.noise)

@@ -3,6 +3,8 @@
 import numpy as np
 
 from .._base.rows import Rows
+from .fit import Fit
+from .kept import clocks
 from .monitor import RECORDED_ROWS
 from .retuning import Occasion, Trial, refit, replayed_rows
 from .settings import Settings
@@ -10,6 +12,7 @@ from .settings import Settings
 LEAST_ROWS = 512
 _FIRST_CHOICES = (100.0, 900.0, 8100.0)
 _SHORTEST, _LONGEST, _STEP = 30.0, 25_000.0, 3.0
+_LEAST_ROOM, _ROWS_PER_POINT = 0.4, 10
 _ENDLESS = 1e9  # stands for none, but is judged row by row as the others are
 _CLEAR_ERRORS = 2.5  # standard errors
 _LARGEST_SHARE = 20.0  # of the typical squared error, so that a few rows do not decide
@@ -30,8 +33,13 @@ def choose_half_life(
         return _squared_errors(trial, judged)
 
     choices = _FIRST_CHOICES if current is None else (current / _STEP, current, current * _STEP)
-    errors = {h: squared_errors(h) for h in choices if _SHORTEST <= h <= _LONGEST}
+    must_fade = cannot_follow(occasion.old, rows) or bool(current and clocks(rows.inputs).size)
+    longest = max(_ROWS_PER_POINT * settings.capacity, _FIRST_CHOICES[0]) if must_fade else _LONGEST
+    allowed = {min(max(h, _SHORTEST), longest) for h in choices}
+    errors = {half_life: squared_errors(half_life) for half_life in sorted(allowed)}
     best = min(errors, key=lambda half_life: errors[half_life].mean())
+    if must_fade:
+        return best
     if current is None:  # forgetting must beat the live fit, and also one that is made as it was
         ages = rows.numbers[-1] - judged
         live = np.r_[record[::-1], np.full(ages.max() + 1, np.nan)][ages]
@@ -42,6 +50,11 @@ def choose_half_life(
         return best if helps else None
     is_needless = best >= current and squared_errors(_ENDLESS).mean() < errors[best].mean()
     return None if is_needless else best
+
+
+def cannot_follow(fit: Fit, rows: Rows) -> bool:
+    """Whether an input is time, which needs new points without end, and few slots are free."""
+    return bool(fit.room < _LEAST_ROOM and clocks(rows.inputs).size)
 
 
 def _squared_errors(trial: Trial, numbers: np.ndarray) -> np.ndarray:

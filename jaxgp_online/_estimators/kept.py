@@ -81,3 +81,9 @@ def merged(rows: Rows) -> tuple[Rows, np.ndarray]:
         return rows, np.arange(rows.length)
     places = np.cumsum(starts) - 1
     return rows.take(starts)._replace(weights=np.bincount(places, rows.weights)), places
+
+
+def clocks(inputs: np.ndarray) -> np.ndarray:
+    """The columns that move one way from row to row, as time does."""
+    directions = np.nan_to_num(np.sign(np.diff(inputs, axis=0))).mean(axis=0)
+    return np.flatnonzero(np.abs(directions) > 0.9)

@@ -105,7 +105,7 @@ def judge(
             continue
         scores, reach = np.where(gross, 0, scores / noise), _SPREADS * spread
         suspects = (np.abs(scores) > _DEVIATIONS) & (np.abs(residual) > reach)
-        if _one_sided(scores) or _lie_together(suspects, places):
+        if _one_sided(scores) or _persist(scores) or _lie_together(suspects, places):
             # The tail is honest, so an outlier must lie well beyond it.
             tail = np.sort(np.abs(residual[~gross]))[-3 - len(values) // 1000]
             reach = max(reach, _DEVIATIONS * tail)
@@ -143,6 +143,11 @@ def _bounds(column: np.ndarray, most_share: float) -> tuple[float, float]:
 def _one_sided(scores: np.ndarray) -> bool:
     signs = np.sign(scores[np.abs(scores) > 3])
     return bool(signs.sum() ** 2 > _ONE_SIDED**2 * len(signs))
+
+
+def _persist(scores: np.ndarray) -> bool:
+    """Whether a miss foretells the next. Then it is the fit that strays, and not the rows."""
+    return bool(np.mean(np.sign(scores[1:] * scores[:-1])) > 0.5)
 
 
 def _crowded(suspects: np.ndarray) -> np.ndarray:

@@ -119,10 +119,7 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
         trials.append(replay(_tune_exactly(settings, current, few), held))
     else:
         state = _tune_sparsely(settings, current, starts, sample, occasion)
-        learnt = data.take(data.valid)
-        weights = learnt.weights if (learnt.weights != 1).any() else None
-        state = absorb(state, learnt.inputs, learnt.targets, weights)
-        trials.append(_judged(Fit(state, baseline, encoding), data, held))
+        trials.append(_judged(Fit(absorbed(state, data), baseline, encoding), data, held))
         if old and not occasion.is_whole:  # it has seen more rows, so a new fit must earn its place
             trials.append(_judged(old, old.prepared(rows), held))
     return _with_costs(min(trials, key=_in_target_units), tuned_on)
@@ -202,8 +199,13 @@ def _tune_sparsely(
     effort = 1 if occasion.drifted else min(2 * occasion.novelty, 1)
     evaluations = max(fewest, int(effort * min(most, affordable)))
     space = search.nearest_space(settings.spaces(rows), current)
-    model, dictionary = search.tune_sparsely(space, starts, rows.padded(occasion.size), evaluations)
-    return init(model, dictionary=dictionary, num_outputs=_outputs_of(rows))
+    return search.tune_sparsely(space, starts, rows.padded(occasion.size), evaluations)
+
+
+def absorbed(state: State, rows: Rows) -> State:
+    rows = rows.take(rows.valid)
+    weights = rows.weights if (rows.weights != 1).any() else None
+    return absorb(state, rows.inputs, rows.targets, weights)
 
 
 def _filled(model: Method, rows: Rows) -> State:
@@ -216,10 +218,8 @@ def _filled(model: Method, rows: Rows) -> State:
 
 def _is_undersized(trial: Trial) -> bool:
     """Whether the dictionary is full, and predicts far worse than the exact GP would have."""
-    state = trial.fit.state
-    is_full = int(np.asarray(points_of(state).mask).sum()) == state.model.capacity
-    has_more_rows = trial.rows.valid.sum() > max(state.model.capacity, UNORDERED_ROWS)
-    return is_full and has_more_rows and trial.error > 3 * trial.fit.noise
+    has_more_rows = trial.rows.valid.sum() > max(trial.fit.state.model.capacity, UNORDERED_ROWS)
+    return trial.fit.room == 0 and has_more_rows and trial.error > 3 * trial.fit.noise
 
 
 def _outputs_of(rows: Rows) -> int | None:

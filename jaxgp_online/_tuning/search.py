@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 from .._base.control import compiled
 from .._base.rows import Field, Rows
 from .._methods import Method, State, evidence, points_of
-from .._methods.sogp.variational import variational_bound
+from .._methods.sogp.variational import start_on, variational_bound
 from ..kernels._base import finest_scale
 from .loop import Search, minimise
 from .quasi_newton import QUASI_NEWTON, has_converged
@@ -65,7 +65,7 @@ def nearest_space(spaces: Sequence[Space], method: Method) -> Space:
 def tune_exactly(
     spaces: Space | Sequence[Space], current: Method, rows: Rows, *, restarts: bool = True
 ) -> Method:
-    """The exact GP's optimum, from `current` and, with `restarts`, from others. Shuffle the rows."""
+    """The exact GP's optimum, from `current` and from `restarts`. Shuffle the rows."""
     spaces = [spaces] if isinstance(spaces, Space) else spaces
     rows = rows.padded(next(length for length in _PADDED_LENGTHS if length >= rows.length))
     few = rows.take(slice(_SCREENING_ROWS))
@@ -85,16 +85,14 @@ def tune_exactly(
     return best.method
 
 
-def tune_sparsely(
-    space: Space, starts: list[State], rows: Rows, evaluations: int
-) -> tuple[Method, Array]:
-    """A method and a dictionary from the best start, on the variational bound of padded `rows`."""
+def tune_sparsely(space: Space, starts: list[State], rows: Rows, evaluations: int) -> State:
+    """An empty state with a dictionary, from the best start, on the bound of padded `rows`."""
     deviation, charts = np.std(rows.inputs[rows.valid], axis=0), []
     for state in jax.device_get(starts):
         reach = np.minimum(finest_scale(state.model.kernel, len(deviation)), 3 * deviation)
         charts.append(_Chart(space, state.model, points_of(state), _POSITION_STRIDE * reach))
     _, best = _climb(charts, rows, evaluations)
-    return best.method, best.basis.inputs[best.basis.mask]
+    return empty_on(best.method, best.basis)
 
 
 def _climb(starts: list[_Chart], rows: Rows, evaluations: int) -> tuple[float, _Chart]:
@@ -126,4 +124,4 @@ def _begin(vector: Array) -> Search:
 
 
 _at, _best_start = compiled(_Chart.at), compiled(best_start, threads=False)
-_penalty = compiled(Space.penalty)
+_penalty, empty_on = compiled(Space.penalty), compiled(start_on)

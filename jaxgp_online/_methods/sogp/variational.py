@@ -16,7 +16,7 @@ from ..._base.control import Carry
 from ..._base.linalg import cholesky, identity_like, nugget, restrict
 from ..._base.rows import Rows
 from ..contract import Method
-from ..state import Points
+from ..state import Points, State
 from .posterior import prior_on
 
 BLOCK_ROWS = 128  # XLA wakes threads for longer products, which gains nothing at this size
@@ -78,6 +78,13 @@ def variational_bound(
     d_gram, d_projection, d_trace = d_sums
     quadratic, linear = whitener.T @ (d_gram + d_gram.T) @ whitener, whitener.T @ d_projection
     return value + _fold_blocks(rows, add_gradient, gradient) @ (live - vector)
+
+
+def start_on(method: Method, basis: Points) -> State:
+    """The state before any row, on this basis. Unlike `init`, it has one shape for any size."""
+    zeros, ones = jnp.zeros_like(basis.targets), jnp.ones_like(basis.weights)
+    points = Points(basis.columns, zeros, ones, zeros, ones, 0 * basis.numbers - 1, basis.mask)
+    return State(method, jnp.zeros((), basis.numbers.dtype), prior_on(method, points))
 
 
 def _fold_blocks(rows: Points, add: Callable[[Points, Carry], Carry], total: Carry) -> Carry:
