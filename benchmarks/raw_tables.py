@@ -43,9 +43,10 @@ def gaps(options: argparse.Namespace) -> Iterator[list[Any]]:
 
 def labelled(options: argparse.Namespace, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Shuffled rows and their labels, which count from 0."""
-    if name == "phoneme":
+    if name == "phoneme":  # which is shuffled already
         table = np.loadtxt(common.data_file(options.data, name), delimiter=",", skiprows=1)
-    elif name == "digits":
+        return common.cut(options, table)[:, :-1], common.cut(options, table)[:, -1].astype(int)
+    if name == "digits":
         table = np.column_stack(load_digits(return_X_y=True))
     else:
         table = np.array([[*x.values(), y] for x, y in getattr(datasets, name)()], float)
@@ -65,7 +66,7 @@ def classifier(options: argparse.Namespace) -> Any:
 def held_out(options: argparse.Namespace) -> Iterator[list[Any]]:
     for name in options.names:
         (X, y), losses = labelled(options, name), []
-        cut = len(y) * 4 // 5
+        cut = len(y) * 9 // 10 if name == "phoneme" else len(y) * 4 // 5
         for model in (classifier(options), rivals.boosting(cut, labels=True)):
             probabilities = model.fit(X[:cut], y[:cut]).predict_proba(X[cut:])
             losses.append(log_loss(probabilities[np.arange(len(y) - cut), y[cut:]]))

@@ -1,12 +1,14 @@
-"""river's strongest regressors, each with its default settings."""
+"""river's strongest models, each with its default settings, and scikit-learn's boosting."""
 
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 RIVER: dict[str, Callable[[], Any]] = {}
+CLASSIFIERS: dict[str, Callable[[], Any]] = {}
 try:
     from river import forest, linear_model, neighbors, preprocessing, tree
 except ModuleNotFoundError:
@@ -18,6 +20,14 @@ else:
         "Hoeffding tree": lambda: tree.HoeffdingAdaptiveTreeRegressor(seed=0),
         "adaptive forest": lambda: forest.ARFRegressor(seed=0),
         "Mondrian forest": lambda: forest.AMFRegressor(seed=0),
+    }
+    CLASSIFIERS = {
+        "softmax regression": lambda: (
+            preprocessing.StandardScaler() | linear_model.SoftmaxRegression()
+        ),
+        "Hoeffding tree": tree.HoeffdingTreeClassifier,
+        "adaptive forest": lambda: forest.ARFClassifier(seed=0),
+        "Mondrian forest": lambda: forest.AMFClassifier(seed=0),
     }
 
 
@@ -47,15 +57,7 @@ def prequential(name: str, X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def boosting(rows: int, labels: bool = False) -> Any:
-    """scikit-learn's, with up to 1,000 trees. Early stopping needs rows that a small table lacks."""
+    """Up to 1,000 trees, stopped early; or its defaults, if there are too few rows for that."""
     kind = HistGradientBoostingClassifier if labels else HistGradientBoostingRegressor
     stopped = {"max_iter": 1000, "early_stopping": True} if rows >= 500 else {}
     return kind(random_state=0, **stopped)
-
-
-CLASSIFIERS = {
-    "softmax regression": lambda: preprocessing.StandardScaler() | linear_model.SoftmaxRegression(),
-    "Hoeffding tree": tree.HoeffdingTreeClassifier,
-    "adaptive forest": lambda: forest.ARFClassifier(seed=0),
-    "Mondrian forest": lambda: forest.AMFClassifier(seed=0),
-}

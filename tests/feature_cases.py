@@ -33,8 +33,13 @@ class Exponential(gp.likelihoods.Likelihood):
         return y >= 0
 
 
+def tanh(x):
+    """JAX's own does not pickle."""
+    return jnp.tanh(x)
+
+
 def network(seed=0, outputs=2):
-    return eqx.nn.MLP(2, outputs, 4, 1, jax.nn.tanh, key=jax.random.key(seed))
+    return eqx.nn.MLP(2, outputs, 4, 1, tanh, key=jax.random.key(seed))
 
 
 LIKELIHOODS = {

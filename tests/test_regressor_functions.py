@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from regressor_cases import SCALE, X_TEST, X, fitted, moments, quick, regressor, truth, y
 
-from jaxgp_online._estimators import output
+from jaxgp_online._estimators import joint
 
 PRECISIONS = {"float64": 1e-5, "float32": 3e-2}  # the errors allowed, in predictive deviations
 
@@ -114,7 +114,7 @@ def test_it_needs_a_target_for_every_output():
 @pytest.mark.parametrize("noise", [True, False])
 @pytest.mark.parametrize(("most_dense_rows", "count"), [(8, 20_000), (0, 300)])
 def test_draws_follow_return_cov(noise, most_dense_rows, count, monkeypatch):
-    monkeypatch.setattr(output, "_MOST_DENSE_DRAWS", most_dense_rows)
+    monkeypatch.setattr(joint, "_MOST_DENSE_DRAWS", most_dense_rows)
     model, inputs = large_targets(), X_TEST[:6]
     mean, covariance = model.predict(inputs, return_cov=True, noise=noise)
     samples = model.sample_y(inputs, count, noise=noise)

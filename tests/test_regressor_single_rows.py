@@ -34,7 +34,7 @@ def test_learn_one_refuses_a_changed_option():
 
 def test_misdirected_calls_name_the_right_ones():
     regressor = gp.OnlineGPRegressor(capacity=20, retune=False).fit(*stream(20))
-    with pytest.raises(TypeError, match="predict_one"):
-        regressor.predict([{0: 1.0}])
+    with pytest.raises(ValueError, match="predict_one"):
+        regressor.predict({0: 1.0})
     with pytest.raises(TypeError, match="sample_y"):
         gp.predict(regressor, [[1.0]])

@@ -95,14 +95,6 @@ def test_frames_are_read_as_arrays_and_their_columns_are_checked(library):
     assert not hasattr(model.fit(X, y), "feature_names_in_")
 
 
-def test_dates_are_refused_with_the_remedy():
-    days = np.arange(3).astype("datetime64[D]").astype("datetime64[ms]")
-    columns = {"depth": np.ones(3), "day": days}
-    for inputs in (days[:, None], pd.DataFrame(columns), pl.DataFrame(columns)):
-        with pytest.raises(TypeError, match="seconds since 1970"):
-            quick().fit(inputs, y[:3])
-
-
 def test_fit_forgets_what_was_learnt():
     assert_same_predictions(quick().fit(X_TEST, -Y_TEST).fit(X, y), quick().fit(X, y))
 
@@ -126,6 +118,11 @@ def test_the_deviation_includes_the_noise_unless_asked_otherwise():
         ({"capacity": 0}, "capacity must be at least 1"),
         ({"capacity": 2.5}, "capacity must be a whole number"),
         ({"half_life": -1}, "half_life must be positive"),
+        ({"half_life": "soon"}, "must be one of 'auto'"),
+        ({"retune": "later"}, "must be one of 'background'"),
+        ({"n_neighbors": 500}, "at most 128"),
+        ({"reservoir_size": 3}, "at least 16"),
+        ({"robust": "yes"}, "True or False"),
         ({"kernel": "rbf"}, "kernel must be a kernel object"),
         ({"kernel": gp.kernels.RBF([1.0, 1.0, 1.0])}, "3 values of lengthscale"),
     ],
@@ -153,11 +150,6 @@ def test_targets_are_matched_by_name_also_after_loading(library, tmp_path):
     with pytest.raises(ValueError, match=r"\['a', 'c'\], but the model has \['a', 'b'\]"):
         model.partial_fit(X, frame(targets, ["a", "c"]))
     assert_same_predictions(model, quick().fit(X, targets))
-
-
-def test_text_gets_a_remedy():
-    with pytest.raises(ValueError, match="Encode categories"):
-        quick().fit(pd.DataFrame(X, columns=NAMES).assign(kind="red"), y)
 
 
 def test_set_params_reaches_the_kernel_and_leaves_the_given_one_alone():

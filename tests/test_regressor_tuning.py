@@ -29,7 +29,6 @@ from regressor_cases import (
 
 import jaxgp_online as gp
 from jaxgp_online._base.rows import Rows
-from jaxgp_online._estimators import learner
 from jaxgp_online._methods import Layout, Points
 from jaxgp_online._methods.sogp import variational
 
@@ -191,24 +190,27 @@ def test_a_half_life_tracks_unix_time():
     assert np.mean(np.square(errors[-300:])) < 3 * DEVIATION**2
 
 
-def test_a_stream_longer_than_the_reservoir_is_tuned_on_a_sample(monkeypatch):
-    monkeypatch.setattr(learner, "RESERVOIR_ROWS", 1536)
+def test_a_stream_longer_than_the_reservoir_is_tuned_on_a_sample():
     inputs, targets = rows(4200, seed=2)
-    model = regressor().fit(inputs, targets)
+    model = regressor(reservoir_size=1536).fit(inputs, targets)
     assert_good_fit(model, most_error=0.02)
     assert_allclose(model.noise_variance_, DEVIATION**2, rtol=0.2)
 
-    kept = model._learnt.outputs[0].learner.reservoir.kept()
+    kept = model._learnt.outputs[0].learner.kept.sample.kept()
     assert len(set(kept.numbers)) == 1536
     assert_array_equal(kept.inputs, inputs[kept.numbers])
     assert_allclose(np.histogram(kept.numbers, 4, (0, 4096))[0], 1536 / 4, rtol=0.15)
+    assert_array_equal(
+        model._learnt.outputs[0].learner.kept.rows().numbers[-128:], range(3968, 4096)
+    )
 
 
 def test_the_variational_gradient_is_that_of_the_dense_formula(monkeypatch):
     monkeypatch.setattr(variational, "BLOCK_ROWS", 16)
     rng, count, size = np.random.default_rng(0), 40, 5
     inputs, targets = rng.normal(size=(64, 3)), np.r_[rng.normal(size=count), np.zeros(24)]
-    data = Rows(inputs, targets, np.ones(64), np.arange(64), np.arange(64) < count)
+    weights = rng.uniform(0.5, 2, 64)
+    data = Rows(inputs, targets, weights, np.arange(64), np.arange(64) < count)
     vector = np.r_[0.3 * rng.normal(size=4), -1.0, rng.normal(size=3 * (size + 1))]
 
     def build(vector):
@@ -227,10 +229,11 @@ def test_the_variational_gradient_is_that_of_the_dense_formula(monkeypatch):
         cross = gram(Z, inputs[:count])
         Q = cross.T @ jnp.linalg.solve(gram(Z, Z), cross)
         fit = jax.scipy.stats.multivariate_normal.logpdf(
-            targets[:count], jnp.zeros(count), Q + scales[4] * jnp.eye(count)
+            targets[:count], jnp.zeros(count), Q + jnp.diag(scales[4] / weights[:count])
         )
-        penalty = (count * scales[3] - jnp.trace(Q)) / (2 * scales[4])
-        return fit - variational._PENALTY_WEIGHT * penalty
+        penalty = (scales[3] - jnp.diagonal(Q)) @ weights[:count] / (2 * scales[4])
+        constant = np.log(weights[:count]).sum() / 2
+        return fit - constant - variational._PENALTY_WEIGHT * penalty
 
     bound = jax.value_and_grad(lambda vector: variational.variational_bound(build, vector, data))
     value, gradient = jax.jit(bound)(vector)

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
@@ -56,7 +57,7 @@ def read_inputs(estimator: BaseEstimator, X: Data, learnt: Columns | None) -> tu
     if isinstance(X, list) and X and isinstance(X[0], Mapping):
         keys = dict.fromkeys(key for row in X for key in row)
         X = {key: [row.get(key) for row in X] for key in keys}
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not issparse(X):
         shapes = {np.shape(part) for part in X.values()}
         if len(shapes) != 1 or len(shape := shapes.pop()) != 1 or not shape[0]:
             raise ValueError(
@@ -251,5 +252,5 @@ def _spelt(value: Any) -> str:
     if not isinstance(value, float):
         return repr(str(value) if isinstance(value, np.generic) else value)
     if math.isfinite(value):
-        return f"{value:g}" + " (too large)" * (abs(value) >= LARGEST)
+        return f"{value:g}" + " (too large)" * bool(abs(value) >= LARGEST)
     return "NaN" if math.isnan(value) else f"{value:g}"

@@ -49,6 +49,7 @@ class Corrected(NamedTuple):
     correction: Correction
     chosen: np.ndarray  # among the trial's valid rows
     errors: Errors
+    variance: np.ndarray  # at a weight of 1, since a row's own weight may tell of its target
 
 
 def neighbour_count(settings: Settings) -> int:
@@ -79,25 +80,30 @@ def tune_correction(settings: Settings, trial: Trial) -> Corrected | None:
         if not is_auto or _is_clear(gain, max(_CLEAR_SHARE * before, least)):
             left = (before - gain.mean()) / np.mean(levels**2)
             correction = correction._replace(least_noise=np.asarray(_LEAST_NOISE_SHARE * left))
-            correction, errors = _with_prior_rows(correction, sample)
-            return Corrected(correction, checked, errors)
+            return _with_prior_rows(correction, sample, checked)
     # The noise may still vary, also along inputs that the mean ignores.
     usual = starts[0][1].rates
     options = []
     for rates in (usual, _even_rates(trial.fit, usual)):
         sample, zero = source(rates, checked), np.zeros(())
-        only_noise = Correction(rates, np.zeros(3), zero + 1, zero + 1, levels, zero, zero)
-        correction, errors = _with_prior_rows(only_noise, sample)
+        only_noise = Correction(
+            rates, np.zeros(3), zero + 1, zero + 1, levels, zero, _usual_variance(sample)
+        )
+        option = _with_prior_rows(only_noise, sample, checked)
         plain = Errors(sample.plain_residual, sample.near.variance + noise / sample.weights)
-        gain = _surprisal(plain, heavy_tails=True) - _surprisal(errors, heavy_tails=True)
+        gain = _surprisal(plain, heavy_tails=True) - _surprisal(option.errors, heavy_tails=True)
         if _is_clear(gain, _CLEAR_DENSITY) and np.mean(plain.residual**2) > least:
-            options.append((gain.mean(), Corrected(correction, checked, errors)))
+            options.append((gain.mean(), option))
     return max(options, key=lambda option: option[0])[1] if options else None
 
 
 def errors_of(correction: Correction, sample: Examples) -> Errors:
     moments = correction.apply(np, sample.near)
     return Errors(sample.targets - moments.mean, moments.variance(sample.weights))
+
+
+def _usual_variance(sample: Examples) -> np.ndarray:
+    return np.asarray(3 * np.quantile(sample.near.variance, 0.95))
 
 
 def _even_rates(fit: Fit, usual: np.ndarray) -> np.ndarray:
@@ -152,7 +158,7 @@ def _starts(
     """The dictionary's own lengthscales, and where there is a clock, time above all."""
     half_life = trial.fit.half_life
     usual = np.append(2 / lengthscales(trial.fit), 1 / half_life if half_life else 0)
-    # For each metric and mix of shapes: the variance of the process, that of the noise, and the trust.
+    # Each metric and mix of shapes has variants: the variance, the noise and the trust.
     metrics = [(usual, np.full(3, 1 / 3), [(0.7, 0.3, 1.0), (0.15, 0.85, 1.0)])]
     points = with_numbers(rows.inputs, rows.numbers)
     for clock in [clock for clock in clocks(points) if usual[clock]][:1]:
@@ -164,10 +170,9 @@ def _starts(
         metrics.append((timed, np.array([0.8, 0.1, 0.1]), [(0.9, 0.1, 1.0), (whole, 0.03, 0.0)]))
     for rates, shares, variants in metrics:
         sample = source(rates, chosen)
-        doubt = np.quantile(sample.near.variance, 0.95)
         for (variance, noise, trust), sharpness in ((v, s) for v in variants for s in (1, 3)):
             unit = np.median(rows.weights)
-            values = shares * variance / unit, noise, trust, levels, 4.0, 3 * doubt
+            values = shares * variance / unit, noise, trust, levels, 4.0, _usual_variance(sample)
             start = Correction(rates * sharpness, *map(np.asarray, values))
             yield float(_misfit(np, start.apply(np, sample.near), sample, 1.0)), start, sample
 
@@ -225,7 +230,7 @@ def _surprisal(errors: Errors, heavy_tails: bool = False) -> np.ndarray:
     return np.mean(np.log(variance) + (np.minimum(scores, 25) if heavy_tails else scores), 1) / 2
 
 
-def _with_prior_rows(correction: Correction, sample: Examples) -> tuple[Correction, Errors]:
+def _with_prior_rows(correction: Correction, sample: Examples, chosen: np.ndarray) -> Corrected:
     """The most that cost nothing. The variance is a weighted mean of its two extremes."""
     count = sample.near.weights.shape[1]
     (residual, local), (_, usual) = (
@@ -234,4 +239,7 @@ def _with_prior_rows(correction: Correction, sample: Examples) -> tuple[Correcti
     options = [Errors(residual, (count * local + n * usual) / (count + n)) for n in _PRIOR_ROWS]
     losses = np.array([_surprisal(errors).mean() for errors in options])
     best = np.argmax(losses < losses.min() + 0.01)
-    return correction._replace(prior_rows=np.asarray(_PRIOR_ROWS[best])), options[best]
+    correction = correction._replace(prior_rows=np.asarray(_PRIOR_ROWS[best]))
+    return Corrected(
+        correction, chosen, options[best], correction.apply(np, sample.near).variance()
+    )

@@ -29,6 +29,7 @@ class Encoding(NamedTuple):
     categories: tuple[Categories, ...] = ()
     cycles: tuple[np.ndarray, ...] = ()  # which of the cycles each date column can show
     until: int = 0  # the first row that it was not made from
+    absent: np.ndarray | None = None  # what a gap means in a column that is otherwise constant
 
     @classmethod
     def of(
@@ -55,6 +56,7 @@ class Encoding(NamedTuple):
             tuple(Categories.of(c, rows.targets, rows.numbers) for c in of_kind[CATEGORY]),
             tuple(map(_cycles_in, of_kind[DATE])),
             int(rows.numbers.max()) + 1,
+            _absent_values(rows.inputs, kinds),
         )
         X = bare._with_gaps(rows.inputs, rows.numbers)[0]
         centre = np.nanmean(X, axis=0)
@@ -105,6 +107,9 @@ class Encoding(NamedTuple):
         seen_as = np.full(len(cells), -1) if numbers is None else numbers
         seen_as, missing = np.where(seen_as < self.until, seen_as, -1), np.isnan(cells)
         first, extras = cells.copy(), []
+        if self.absent is not None:
+            first = np.where(missing, self.absent, cells)
+            missing = np.isnan(first)
         tables, cycles = iter(self.categories), iter(self.cycles)
         for index, kind in enumerate(self.kinds):
             if kind == UNKNOWN:
@@ -158,6 +163,12 @@ def as_features(X: Mapping, y: np.ndarray, *others: Mapping) -> list[np.ndarray]
 def varies(values: np.ndarray) -> np.ndarray:
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     return high - low > 1e-14 * np.maximum(np.abs(low), np.abs(high))
+
+
+def _absent_values(cells: np.ndarray, kinds: tuple[str, ...]) -> np.ndarray:
+    """A column that is a tick or nothing, as in a sparse row, says all by being there."""
+    is_tick = (np.array(kinds, str) == NUMBER) & np.isnan(cells).any(axis=0) & ~varies(cells)
+    return np.where(is_tick, np.fmax.reduce(cells) == 0, np.nan)
 
 
 def _phases(seconds: np.ndarray) -> np.ndarray:

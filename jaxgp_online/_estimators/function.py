@@ -139,7 +139,9 @@ def _unjitted_parts(
         return in_target_units(fit, X, moments, 0 * mean, calibration)
 
     def corrected(packed: Array) -> Field:
-        point, mean, variance = jnp.split(packed, [len(correction.rates), -1], axis=1)
+        point, mean, variance = jnp.split(
+            packed, [len(correction.rates), packed.shape[1] - 1], axis=1
+        )
         query = jnp.column_stack([-2 * point * correction.rates, jnp.ones_like(variance)])
         slots = lax.top_k(-lax.stop_gradient(query) @ rows.table, count)[1]
         points = jnp.concatenate([point[:, None], rows.points[slots]], axis=1)

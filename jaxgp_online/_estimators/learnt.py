@@ -113,7 +113,7 @@ RECORDS = STATES | {
     "Baseline": Record.of(Baseline, "offset scale trend classes"),
     "Trend": Record.of(Trend, "slopes origin lowest highest"),
     "Encoding": Record.of(
-        Encoding, "kinds means deviation costs precision categories cycles until"
+        Encoding, "kinds means deviation costs precision categories cycles until absent"
     ),
     "Categories": Record.of(Categories, "codes effects places"),
     "Monitor": Record.of(

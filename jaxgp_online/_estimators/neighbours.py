@@ -73,7 +73,9 @@ class Correction(NamedTuple):
         # Far from all rows, the dictionary's doubt stands.
         doubt = near.variance + by_precision(gram.dtype, float64=1e-150, float32=1e-18)
         beyond = doubt * (doubt / (doubt + self.usual_variance)) ** 2
-        far = self.trust**2 * (left + 1e-30) / (signal + 1e-30) * beyond
+        is_flat = signal == 0  # then the rest of that doubt follows the scatter
+        share = (left + is_flat) / (signal + is_flat)
+        far = self.trust**2 * share * beyond + is_flat * (doubt - beyond) * scatter / self.levels**2
         mean = fitted[..., 0, :] + self.levels * shift
         return Moments(mean, scatter * left, far, scatter * (self.noise + self.least_noise))
 

@@ -28,6 +28,7 @@ _TUNED_ENDS = (*range(1, UNORDERED_ROWS + 1), 96)
 _RESCALED_ROWS = 256  # after which the moments of the rows have settled
 _LEAST_FADING_GAP = 1024  # so that a short half-life does not spend all of its time tuning
 _PATIENT_BLOCKS = 6  # before a stream that is still lost is tuned again
+_LEAST_FAIR_ROWS = 96  # to calibrate on them alone
 _CREEP_RATIO = 1.25  # of the recent error, at which "auto" looks for slow drift
 # Of the targets' variance. Errors in labels come in lumps, so they must be larger to surprise.
 _LEAST_SURPRISE, _LEAST_LABEL_SURPRISE = 1e-6, 0.25
@@ -227,26 +228,25 @@ def _restarted_monitor(monitor: Monitor, trial: Trial, settings: Settings) -> Mo
 
 def _finished(learner: Learner, settings: Settings, trial: Trial, searches: bool) -> Learner:
     """With what only predictions need: the correction, and a classifier's link."""
-    rows = trial.rows.take(trial.rows.valid)
+    rows, is_fair = trial.rows.take(trial.rows.valid), trial.is_fair[trial.rows.valid]
     if corrected := searches and tune_correction(settings, trial):
-        correction, chosen, errors = corrected
-        is_fair = trial.is_fair[trial.rows.valid][chosen]
-        counts = is_fair | (is_fair.sum() < BLOCK_ROWS)
-        counts[-2 * SCORED_ROWS :] = True  # they show a change soonest
-        learner = learner._replace(correction=correction, scores=errors.scores[counts])
+        correction, chosen, errors, variance = corrected
     else:
-        fair_first = np.argsort(trial.is_fair[trial.rows.valid], kind="stable")
-        chosen = fair_first[-link.MOST_ROWS :]
+        correction, chosen = None, np.argsort(is_fair, kind="stable")[-link.MOST_ROWS :]
         errors = trial.errors.take(trial.rows.valid).take(chosen)
+        variance = errors.variance + trial.fit.noise * (1 - 1 / rows.weights[chosen, None])
+    counts = is_fair[chosen] | (is_fair[chosen].sum() < _LEAST_FAIR_ROWS)
+    if correction is not None:
+        is_new = np.arange(len(chosen)) >= len(chosen) - 2 * SCORED_ROWS  # they show a change
+        learner = learner._replace(correction=correction, scores=errors.scores[counts | is_new])
     if (classes := trial.fit.baseline.classes) is None:
         return learner
     offset = trial.fit.baseline.offset
     new = link.Link.untuned(link.for_each_class(offset[None], len(classes))[0])
     if searches and len(classes) > 1 and rows.length > UNORDERED_ROWS:
         indicators = by_output(rows.targets)[chosen] + offset
-        new = new.tuned(
-            indicators - errors.residual, errors.variance, indicators, rows.weights[chosen]
-        )
+        mean, weights = indicators - errors.residual, rows.weights[chosen]
+        new = new.tuned(mean[counts], variance[counts], indicators[counts], weights[counts])
     return learner._replace(link=new)
 
 

@@ -14,6 +14,7 @@ from .outliers import Fence, judge
 from .retuning import Occasion, Trial, refit
 from .settings import Settings
 
+_LENIENCE = 3.0  # towards the rows that an untuned fit misses
 _NEGLIGIBLE_SHARE = 0.1  # of the squared error, in rows that were judged wrongly
 
 
@@ -36,7 +37,8 @@ def screened_refit(settings: Settings, kept: Rows, occasion: Occasion) -> Screen
         valid &= rows.valid
     trial = refit(settings, rows._replace(valid=valid), occasion)
     features = trial.rows.inputs / lengthscales(trial.fit)
-    fence, checked = judge(rows, ordered, trial.fit.baseline.scale, trial.errors, features)
+    scale = trial.fit.baseline.scale / (1 if occasion.searches else _LENIENCE)
+    fence, checked = judge(rows, ordered, scale, trial.errors, features)
     squared = (trial.errors.residual**2).sum(axis=1)
     if squared[checked != valid].sum() > _NEGLIGIBLE_SHARE * squared[checked & valid].sum():
         valid = checked

@@ -80,7 +80,7 @@ class Settings(NamedTuple):
         options: dict[str, Any] = {"novelty_tol": LEAST_NOVELTY} if self.method == "sogp" else {}
         options["half_life"] = None if self.half_life == AUTO else self.half_life
         model = _METHODS[self.method](kernel, noise_variance, capacity=self.capacity, **options)
-        return jax.device_get(cast_floats(model, np.float64))
+        return jax.device_get(cast_floats(jax.device_get(model), np.float64))
 
     def starting_model(self, rows: Rows) -> Method:
         """The user's kernel, or else an RBF on the scale of the rows."""
