@@ -1,29 +1,61 @@
-"""The regressor with default settings, on raw rows in one pass, beside river and scikit-learn."""
+"""The regressor with default settings, on raw rows in one pass, beside boosting and river."""
 
 import argparse
-import time
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import common
-import jax
 import numpy as np
 import rivals
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.neighbors import KNeighborsRegressor
 
-DATA_SETS = ["kin40k", "elevators", "powerplant", "protein", "naval"]
-SKLEARN_ROWS = 500
+DATA_SETS = ["kin40k", "elevators", "powerplant", "protein", "naval", "pol", "airfoil", "concrete"]
+SKLEARN_ROWS, KEPT_ROWS = 500, 16_384
 
 
 def ours(options: argparse.Namespace, name: str, data: common.Split) -> Iterator[list[Any]]:
-    if not options.tiny:
-        jax.clear_caches()  # so that the time includes compilation
-    start = time.perf_counter()
-    mean, std = common.regressor(options).fit(data.X, data.y).predict(data.X_test, return_std=True)
-    elapsed, covered = time.perf_counter() - start, common.coverage(mean, std**2, data.y_test)
-    yield [name, common.smse(mean, data.y_test), f"{covered:.1%}", round(elapsed)]
+    """The regressor's time includes whatever this process has not compiled yet."""
+    regressor, boosting = common.regressor(options), rivals.boosting(len(data.y))
+    times = [
+        common.seconds(lambda m=model: m.fit(data.X, data.y)) for model in (regressor, boosting)
+    ]
+    mean, std = regressor.predict(data.X_test, return_std=True)
+    covered = common.coverage(mean, std**2, data.y_test)
+    surprisal = -common.log_density(mean, std**2, data.y_test) - np.log(data.y.std())
+    errors = (common.smse(each, data.y_test) for each in (mean, boosting.predict(data.X_test)))
+    yield [name, *errors, f"{covered:.1%}", f"{surprisal:.2f}", *(f"{t:.1f}" for t in times)]
+
+
+def more_rows(options: argparse.Namespace, name: str, data: common.Split) -> Iterator[list[Any]]:
+    regressor = common.regressor(options, reservoir_size=65_536).fit(data.X, data.y)
+    yield [name, common.smse(regressor.predict(data.X_test), data.y_test)]
+
+
+def batches(options: argparse.Namespace, name: str, data: common.Split) -> Iterator[list[Any]]:
+    X, y, X_test, _ = data.standardised()
+    regressor = common.regressor(options, n_neighbors=32).fit(X[:KEPT_ROWS], y[:KEPT_ROWS])
+    models = {
+        "ours": regressor,
+        "theirs": KNeighborsRegressor(32).fit(X[:KEPT_ROWS], y[:KEPT_ROWS]),
+    }
+    times = common.race({k: functools.partial(m.predict, X_test) for k, m in models.items()}, 7)
+    yield [name, 1e6 * times["ours"] / len(X_test), times["ours"] / times["theirs"]]
+
+
+def uneven_noise(options: argparse.Namespace) -> list[Any]:
+    """Two inputs. The noise's deviation is 0.02 where the first is negative, and 0.5 elsewhere."""
+    rng, count = np.random.default_rng(0), common.sized(options, 4000, common.TINY_ROWS)
+    X = rng.uniform(-2, 2, (count + 4000, 2))
+    y = np.sin(X[:, 0]) * np.cos(X[:, 1]) + np.where(X[:, 0] < 0, 0.02, 0.5) * rng.normal(
+        size=len(X)
+    )
+    mean, std = common.regressor(options).fit(X[:count], y[:count]).predict(X[count:], True)
+    halves = X[count:, 0] < 0, X[count:, 0] >= 0
+    return [f"{common.coverage(mean[k], std[k] ** 2, y[count:][k]):.1%}" for k in halves]
 
 
 def others(_: argparse.Namespace, name: str, data: common.Split) -> Iterator[list[Any]]:
@@ -59,25 +91,38 @@ def few_relevant_inputs(options: argparse.Namespace) -> list[Any]:
     return [sorted((np.argsort(regressor.kernel_.lengthscale)[:3] + 1).tolist()), float(error)]
 
 
+OURS = ["data", "SMSE", "boosting's", "95% coverage", "NLPD", "seconds", "boosting's seconds"]
 PARTS = {
-    "ours": (ours, ["data", "SMSE", "95% coverage", "seconds"], DATA_SETS),
-    "others": (others, ["data", *rivals.RIVER, f"scikit-learn GP, {SKLEARN_ROWS} rows"], DATA_SETS),
-    "sorted": (sorted_streams, ["data", "sorted by input", "SMSE"], DATA_SETS[:3]),
+    "ours": (ours, OURS, DATA_SETS),
+    "others": (
+        others,
+        ["data", *rivals.RIVER, f"scikit-learn GP, {SKLEARN_ROWS} rows"],
+        DATA_SETS[:5],
+    ),
+    "sorted": (sorted_streams, ["data", "sorted by input", "SMSE"], DATA_SETS[:1]),
+    "reservoir": (more_rows, ["data", "SMSE with reservoir_size=65536"], DATA_SETS[:1]),
+    "batches": (batches, ["data", "µs per prediction", "over 32 nearest's"], DATA_SETS[:3:2]),
+}
+MADE_UP = {
+    "relevance": (
+        few_relevant_inputs,
+        ["inputs with the shortest lengthscales", "squared error over the noise's"],
+    ),
+    "noise": (uneven_noise, ["coverage where quiet", "where loud"]),
 }
 
 
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument(
-        "--parts", nargs="+", choices=[*PARTS, "relevance"], default=["ours", "others"]
+        "--parts", nargs="+", choices=[*PARTS, *MADE_UP], default=["ours", "others"]
     )
     parser.add_argument("--names", nargs="+", help="the data sets")
-    options = common.parse(parser, parts=[*PARTS, "relevance"], names=DATA_SETS[:1])
+    options = common.parse(parser, parts=[*PARTS, *MADE_UP], names=DATA_SETS[:1])
     common.configure(options)
     for part in options.parts:
-        if part == "relevance":
-            header = ["inputs with the shortest lengthscales", "squared error over the noise's"]
-            common.print_table(header, [few_relevant_inputs(options)])
+        if part in MADE_UP:
+            common.print_table(MADE_UP[part][1], [MADE_UP[part][0](options)])
             continue
         measure, header, names = PARTS[part]
         sets = ((name, common.load(options, name)) for name in options.names or names)

@@ -11,15 +11,18 @@ from typing import Any
 import common
 import jax
 import numpy as np
+import pandas as pd
 import rivals
+from sklearn.linear_model import Ridge
 
 import jaxgp_online as gp
 
-NOISE = 0.1
+NOISE, SETTLING_ROWS = 0.1, 100
+RAW_STREAMS = ["beijing", "lags", "bike"]
 BIKE_INPUTS = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"
 
 
-def one_step_ahead(regressor: Any, X: np.ndarray, y: np.ndarray) -> np.ndarray:
+def one_step_ahead(regressor: Any, X: Any, y: np.ndarray) -> np.ndarray:
     """Each row's mean and deviation, predicted before it is learnt."""
     predictions = []
     for x, target in zip(X, y, strict=True):
@@ -104,6 +107,97 @@ def series(options: argparse.Namespace) -> None:
     common.print_table(["stream", "one-step RMSE", "95% coverage"], rows())
 
 
+def raw_series(options: argparse.Namespace) -> None:
+    """Frames as they come, with a timestamp for an input."""
+
+    def error(frame: pd.DataFrame, y: np.ndarray) -> float:
+        mean = one_step_ahead(common.regressor(options), frame.to_dict("records"), y)[0]
+        return float(np.nanmean((mean - y)[SETTLING_ROWS:] ** 2) ** 0.5)
+
+    def rows() -> Iterator[list[Any]]:
+        if "beijing" in options.streams:
+            air = pd.read_csv(common.data_file(options.data, "beijing"))
+            y = air.pop(air.columns[-1])
+            last = np.nanmean((y - y.ffill().shift())[SETTLING_ROWS:] ** 2) ** 0.5
+            yield ["beijing", error(air, y.to_numpy()), "the last value", float(last)]
+        if "lags" in options.streams:
+            air = pd.read_csv(common.data_file(options.data, "beijing")).select_dtypes("number")
+            lags = {f"lag {lag}": air.iloc[:, -1].shift(lag) for lag in (1, 2, 3)}
+            table = pd.concat([pd.DataFrame(lags), air], axis=1).dropna().to_numpy()
+            (X, y), (X_test, y_test) = ((a[:, :-1], a[:, -1]) for a in np.split(table, [2000]))
+            ours, ridge = (
+                m.fit(X, y).predict(X_test) for m in (common.regressor(options), Ridge())
+            )
+            yield ["beijing with lags, frozen", rmse(ours, y_test), "ridge", rmse(ridge, y_test)]
+        if "bike" in options.streams:
+            bike = pd.read_csv(common.data_file(options.data, "bike_hourly"))
+            when = pd.to_datetime(bike["dteday"]) + pd.to_timedelta(bike["hr"], unit="h")
+            frame = bike[BIKE_INPUTS.split()[-5:]].assign(when=when)
+            yield [
+                "bike, a timestamp and the weather",
+                error(frame, bike["cnt"].to_numpy(float)),
+                "",
+                "",
+            ]
+
+    common.print_table(["stream", "RMSE", "rival", "its RMSE"], rows())
+
+
+def deadlines(options: argparse.Namespace) -> None:
+    """sarcos at 100 rows a second, with tuning in the background."""
+    table = np.loadtxt(common.data_file(options.data, "sarcos"), delimiter=",", skiprows=1)
+    X, Y = np.split(table[: common.sized(options, None, common.TINY_ROWS)], [-7], axis=1)
+    X = X[:, : common.sized(options, None, common.TINY_INPUTS)]
+    ridge = _recursive_ridge(X, Y)
+
+    def row(count: int) -> list[Any]:
+        y = Y if count > 1 else Y[:, 0]
+        regressor = common.regressor(options, shared=True, retune="background")
+        regressor.learn_one(X[0], y[0])
+        regressor.warm_up()
+        means, times = np.zeros_like(y), np.zeros(len(y))
+        for index in range(1, len(y)):
+            start = time.perf_counter()
+            means[index] = regressor.predict_one(X[index])
+            regressor.learn_one(X[index], y[index])
+            times[index] = time.perf_counter() - start
+            time.sleep(max(common.sized(options, 0.01, 0) - times[index], 0))
+        regressor.set_params(retune=False).tune()  # so that no worker runs into the next turn
+        ours, theirs = (
+            np.mean(
+                ((each.reshape(len(y), -1)[:, :count] - Y[:, :count]) ** 2 / Y[:, :count].var(0))[
+                    1:
+                ]
+            )
+            for each in (means, ridge)
+        )
+        return [
+            count,
+            *(1e3 * np.quantile(times[1:], [0.5, 0.99, 1])).tolist(),
+            ours,
+            ours / theirs,
+        ]
+
+    header = [
+        "targets",
+        "median, ms",
+        "99th percentile",
+        "longest",
+        "SMSE",
+        "over recursive ridge's",
+    ]
+    common.print_table(header, map(row, (1, 7)))
+
+
+def _recursive_ridge(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    X = np.column_stack([X, np.ones(len(X))])
+    gram, sums, means = np.eye(X.shape[1]), np.zeros((X.shape[1], Y.shape[1])), np.zeros_like(Y)
+    for index, (x, y) in enumerate(zip(X, Y, strict=True)):
+        means[index] = np.linalg.solve(gram, x) @ sums
+        gram, sums = gram + np.outer(x, x), sums + np.outer(x, y)
+    return means
+
+
 def river(options: argparse.Namespace) -> None:
     streams = real_streams(options).items()
     rows = (
@@ -155,9 +249,10 @@ def latency(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (drift, series, river, latency)}
+    parts = {part.__name__: part for part in (drift, series, raw_series, deadlines, river, latency)}
     parser = common.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--streams", nargs="+", choices=RAW_STREAMS, default=RAW_STREAMS)
     options = common.parse(parser)
     common.configure(options)
     for name in options.parts:

@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import copy
 import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,8 @@ import numpy as np
 
 import jaxgp_online as gp
 
-PARTS = ["update", "small", "whole"]
-SMALL_ROWS = 200
+PARTS = ["update", "small", "whole", "rows"]
+SMALL_ROWS, TIMED_ROWS = 200, 2000
 HEADER = ["task", "turns", "release, s", "checkout, s", "ratio", "release SMSE", "checkout SMSE"]
 
 Timing = tuple[float, float]  # seconds, and the test SMSE
@@ -39,10 +41,29 @@ def time_fit(options: argparse.Namespace, name: str, rows: int | None) -> Timing
     data, regressor = common.load(options, name), common.regressor(options)
 
     def fit() -> Any:
-        regressor.fit(data.X[:rows], data.y[:rows])
+        regressor.fit(data.X[:rows], data.y[:rows]).predict(data.X_test[:1])
         return jax.live_arrays()  # so that work still in flight is timed
 
     return common.seconds(fit), common.smse(regressor.predict(data.X_test), data.y_test)
+
+
+def time_rows(options: argparse.Namespace) -> Timing:
+    """The median `predict_one` plus `learn_one`, after half of kin40k."""
+    data, times = common.load(options, "kin40k"), []
+    start, regressor = len(data.y) // 2, _half_fitted(options)
+    for x, y in zip(data.X[start:][:TIMED_ROWS], data.y[start:], strict=False):
+        before = time.perf_counter()
+        regressor.predict_one(x)
+        regressor.learn_one(x, y)
+        times.append(time.perf_counter() - before)
+    return float(np.median(times)), common.smse(regressor.predict(data.X_test), data.y_test)
+
+
+def _half_fitted(options: argparse.Namespace, cache: list = []) -> Any:  # noqa: B006 (once a worker)
+    if not cache:
+        X, y, *_ = common.load(options, "kin40k")
+        cache.append(common.regressor(options).fit(X[: len(y) // 2], y[: len(y) // 2]))
+    return copy.deepcopy(cache[0]).set_params(retune=False)
 
 
 def serve() -> None:
@@ -52,7 +73,9 @@ def serve() -> None:
     with contextlib.redirect_stdout(sys.stderr):
         for line in sys.stdin:
             task, *arguments = json.loads(line)
-            timing = {"update": time_update, "fit": time_fit}[task](options, *arguments)
+            timing = {"update": time_update, "fit": time_fit, "rows": time_rows}[task](
+                options, *arguments
+            )
             print(json.dumps(timing), file=answers, flush=True)
 
 
@@ -103,7 +126,12 @@ def rows(options: argparse.Namespace, sides: list[Side]) -> Iterator[list[Any]]:
     if "small" in options.parts:
         fits[f"fit, {SMALL_ROWS} rows of kin40k"] = "fit", "kin40k", SMALL_ROWS
     if "whole" in options.parts:
-        fits |= {f"fit, {name}": ("fit", name, None) for name in options.names}
+        for name, _, count in (each.partition(":") for each in options.names):
+            fits[f"fit, {count or 'all'} rows of {name}"] = (
+                "fit",
+                name,
+                int(count) if count else None,
+            )
     for label, task in fits.items():
         if options.cold_turns:
             yield [f"{label}, cold", *race(sides, task, options.cold_turns, cold=True)]
@@ -111,6 +139,8 @@ def rows(options: argparse.Namespace, sides: list[Side]) -> Iterator[list[Any]]:
             race(sides, task, 1)  # it compiles, as the last cold turn would have
         if options.warm_turns:
             yield [f"{label}, warm", *race(sides, task, options.warm_turns)]
+    if "rows" in options.parts:
+        yield ["predict_one and learn_one", *race(sides, ["rows"], options.update_turns)]
     if "update" in options.parts:
         for method in ("SOGP", "POG"):
             race(sides, ["update", method], 1)
@@ -121,9 +151,9 @@ def read_options() -> argparse.Namespace:
     parser = common.parser(__doc__)
     add = parser.add_argument
     add("--release", type=Path, required=True, metavar="FOLDER", help="unpacked by `git archive`")
-    parts = f"`update` on kin40k; `fit` on {SMALL_ROWS} rows of it; `fit` on each of --names"
+    parts = f"`update` on kin40k; `fit` on {SMALL_ROWS} rows of it; `fit` on each of --names; single rows"
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help=parts)
-    add("--names", nargs="+", default=["powerplant", "kin40k"], help="the whole data sets")
+    add("--names", nargs="+", default=["elevators:6000", "kin40k"], help="NAME, or NAME:ROWS")
     add("--update-turns", type=int, default=9)
     add("--cold-turns", type=int, default=3, help="of `fit`, each in a new process; 0 for none")
     add("--warm-turns", type=int, default=3, help="of `fit`, once compiled; 0 for none")

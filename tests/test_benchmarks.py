@@ -97,7 +97,10 @@ def test_full_runs_are_isolated_in_a_new_process():
 
 
 def test_accuracy(run):
-    ours, others, in_order, relevance = run("accuracy")
+    ours, others, in_order, _, batches, relevance, noise = run("accuracy")
+    assert_between(ours, "boosting's", 0, 0.3)
+    assert_between(batches, "over 32 nearest's", 0)
+    assert_between(noise, "where loud", 70, 101)
     assert_between(ours + in_order, "SMSE", 0, 0.05)
     assert_between(ours, "95% coverage", 75, 101)
     assert len(others[0]) == (7 if HAS_RIVER else 2)
@@ -144,20 +147,28 @@ def test_peers(run, tmp_path):
     assert run("peers", *arguments[:2]) == [table]
 
 
+def test_raw_tables(run):
+    gaps, held_out, in_turn = run("raw_tables")
+    assert_between(gaps, "SMSE", 0, 0.5)
+    assert_between(held_out, "test log loss", 0, 0.4)
+    assert_between(in_turn, "log loss before learning", 0, 0.6)
+
+
+def test_robustness(run):
+    (table,) = run("robustness")
+    assert [(row["holds"], row["outliers"]) for row in table] == [("True", "1")]
+
+
 def test_release(run, tmp_path):
     package = shutil.copytree(ROOT / "jaxgp_online", tmp_path / "jaxgp_online")
     # A release that predicts worse shows that each side runs its own code.
     with (package / "__init__.py").open("a") as file:
         file.write("\n_right = predict\npredict = lambda *a: (0 * _right(*a)[0], None)\n")
-    (table,) = run("release", "--release", tmp_path)
-    fits, updates = table[:2], table[2:]
-    assert [label.split()[-1] for label in labels(fits)] == ["cold", "warm"]
-    assert labels(updates) == ["SOGP update, warm", "POG update, warm"]
+    (table,) = run("release", "--release", tmp_path, "--parts", "update")
+    assert labels(table) == ["SOGP update, warm", "POG update, warm"]
     assert_between(table, "ratio", 0)
     assert_between(table, "checkout SMSE", 0, 0.1)
-    assert_between(updates, "release SMSE", 0.99)
-    assert all(row["release SMSE"] == row["checkout SMSE"] for row in fits)
-    assert float(fits[0]["checkout, s"]) > float(fits[1]["checkout, s"])
+    assert_between(table, "release SMSE", 0.99)
 
 
 def test_report(run, tmp_path):

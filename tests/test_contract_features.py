@@ -207,7 +207,7 @@ def test_every_verb_traces_in_float32_under_vmap(method, kind):
 
 
 def test_float32_follows_float64_past_a_huge_outlier():
-    inputs, targets, weights = rows("student")
+    inputs, targets, weights = rows("student", slice(40))  # later, rounding decides a swap
     targets, sogp = np.r_[1e9, targets[1:]], model("sogp", "student", half_life=500)
     states = [gp.update(start(sogp, dtype), inputs, targets, weights)[0] for dtype in "fd"]
     assert_trees_close(*(gp.predict(state, X_TEST) for state in states), 0.02)
@@ -257,11 +257,11 @@ def test_fit_trains_the_arrays_of_a_mean_and_leaves_its_python_numbers():
 
 def test_fit_trains_a_classifier_and_warns_of_labels_that_it_skips():
     inputs, labels, _ = rows("bernoulli", slice(60))
-    sogp = model("sogp", "bernoulli").replace(kernel=RBF(9.0))
+    sogp = model("sogp", "bernoulli").replace(kernel=RBF(0.3))
     with pytest.warns(UserWarning, match="skips 1 row.*-1.0 in row 0"):
         tuned, history = gp.fit(sogp, inputs, np.r_[-1, labels[1:]], gp.objectives.exact, steps=30)
     assert history.objective[-1] > history.objective[0] + 0.02
-    assert tuned.kernel.lengthscale < 3
+    assert tuned.kernel.lengthscale > 0.6
     assert tuned.log_noise_variance == sogp.log_noise_variance
 
 
