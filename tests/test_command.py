@@ -37,7 +37,7 @@ def run(*arguments):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("command")
-    lines = [f"{y};{x};left".replace(".", ",") for (x,), y in zip(X, Y, strict=True)]
+    lines = [f"{y};{x};NA".replace(".", ",") for (x,), y in zip(X, Y, strict=True)]
     (folder / "data.csv").write_text("\n".join(["price;size;side", *lines]))
     (folder / "short.csv").write_text("x,y\n1,2\n2,3\n")
     (folder / "flat.csv").write_text("x,y\n" + "1,2\n3,2\n" * 5)
@@ -130,8 +130,8 @@ def test_a_mistake_gets_one_line_before_any_work(folder, monkeypatch, arguments,
 
 @pytest.mark.parametrize("size", [1e-200, 1.0, 1e200])
 def test_only_the_stream_sets_the_scales(size):
-    inputs = np.r_[np.c_[X * size, np.full(ROWS, 0.1)], [[1e6 * size, 0.6]]]
-    task = problem.from_table("", Table(inputs, np.r_[Y, 1e9], ["a", "b"], "y", []), 1)
+    inputs = {"a": np.r_[X[:, 0], 1e6] * size, "b": np.r_[np.full(ROWS, 0.1), 0.6]}
+    task = problem.from_table("", Table(inputs, np.r_[Y, 1e9], "y", []), 1)
     np.testing.assert_allclose(task.X.mean(0), 0, atol=1e-12)
     np.testing.assert_allclose([*task.X.std(0), task.y.std()], [1, 0, 1], atol=1e-12)
     assert task.X_test[0, 1] == pytest.approx(0.5)
@@ -140,7 +140,7 @@ def test_only_the_stream_sets_the_scales(size):
 
 
 def test_several_inputs_get_learning_curves_in_the_targets_units():
-    task = problem.from_table("", Table(np.c_[X, -X], Y, ["a", "b"], "$_$", []), None)
+    task = problem.from_table("", Table({"a": X[:, 0], "b": -X[:, 0]}, Y, "$_$", []), None)
     ones = np.ones(STREAM, int)
     info = gp.Info(task.y + 0.5, ones, ones, ones.cumsum(), 0 * ones)
     drawing = figure.draw(task, [comparison.Run("POG", True, None, info, None, 0)])

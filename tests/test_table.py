@@ -1,12 +1,19 @@
 import csv
 import gzip
+import io
+import sys
+import tracemalloc
+import unicodedata
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from jaxgp_online._tables.table import TableError, read_table
+from jaxgp_online._tables import reader, roles
+from jaxgp_online._tables.cells import TableError
+from jaxgp_online._tables.reader import Spelling, open_table
+from jaxgp_online._tables.table import read_table
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 CLEAN = "a,b,y\n1.5,-2,1200.25\n2.5,4,30\n0.125,6,-7.5\n"
@@ -16,17 +23,31 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
 @pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, *args, **options):
+def path(tmp_path):
+    def write(content):
         path = tmp_path / "table.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(path, *args, **options)
+        return str(path)
+
+    return write
+
+
+@pytest.fixture(params=[2, 4096], ids=["many chunks", "one chunk"])
+def read(path, request, monkeypatch):
+    monkeypatch.setattr(reader, "_CHUNK_ROWS", request.param)
+
+    def write_and_read(content, target=None, categories=(), **spelling):
+        return read_table(path(content), Spelling(**spelling), target, categories)
 
     return write_and_read
 
 
 def rows(table):
-    return np.column_stack([table.inputs, table.targets]).tolist()
+    return np.column_stack([*table.inputs.values(), table.targets]).tolist()
+
+
+def first(table):
+    return next(iter(table.inputs.values()))
 
 
 SAME = {
@@ -60,8 +81,8 @@ SAME = {
 def test_other_spellings_give_the_clean_result(read, content):
     table = read(content)
     assert rows(table) == VALUES
-    assert (table.input_names, table.target_name, table.notes) == (["a", "b"], "y", [])
-    assert table.inputs.dtype == table.targets.dtype == np.float64
+    assert (list(table.inputs), table.target_name, table.notes) == (["a", "b"], "y", [])
+    assert first(table).dtype == table.targets.dtype == np.float64
 
 
 @pytest.mark.parametrize(
@@ -73,7 +94,6 @@ def test_other_spellings_give_the_clean_result(read, content):
         ("# one, two, three\n" + CLEAN, "line 1: not data"),
         ("Rain, wind, sun\n\n" + CLEAN, "line 1: not data"),
         ("Readings from the lab\n" + CLEAN.replace(",", " "), "line 1: not data"),
-        ("t,a,b,y\n" + "".join(f"#ff0,{r}\n" for r in BODY.split()), "'t': it holds text"),
         ("Inputs,,Output\n" + CLEAN, "line 1: not data"),
         ("a,b,y\nm,s,kg\n" + BODY, "line 2: not data"),
         (CLEAN + "Total,8,1222.75\nSource: none\n", "lines 5-6: not data"),
@@ -85,10 +105,8 @@ def test_other_spellings_give_the_clean_result(read, content):
         ("0,1,2\n" + BODY, "line 1 as the header"),
         ("a,2023,2024\n" + BODY, "line 1 as the header"),
         (",a,b,y\n0,1.5,-2,1200.25\n1,2.5,4,30\n2,0.125,6,-7.5\n", "row numbers"),
-        ("t,a,b,y\n" + "".join(f'"x, y",{r}\n' for r in BODY.split()), "'t': it holds text"),
         ("t,a,b,y\n" + "".join(f",{r}\n" for r in BODY.split()), "'t': it holds no values"),
-        ("t,a,b,y\n" + "".join(f"1_2,{r}\n" for r in BODY.split()), "'t': it holds text"),
-        ("t,a,b,y\n1,1.5,-2,1200.25\nNA,2.5,4,30\n,0.125,6,-7.5\n", "'t': missing in 2 of 3"),
+        (CLEAN + "Mean,8,1222.75\n,,\n", "line 5: not data"),
     ],
 )
 def test_what_is_left_out_is_noted(read, content, note):
@@ -99,18 +117,83 @@ def test_what_is_left_out_is_noted(read, content, note):
 
 
 @pytest.mark.parametrize("gap", ["", "NA", "n/a", "NaN", "-inf", "1e999", "?", "#DIV/0!"])
-def test_rows_with_gaps_are_left_out(read, gap):
+def test_a_missing_input_is_kept_and_a_missing_target_is_not(read, gap):
     table = read(f"a,b,y\n{gap},1,1\n\n{BODY}1,1,{gap}\n")
-    assert rows(table) == VALUES
+    np.testing.assert_array_equal(rows(table), [[np.nan, 1, 1], *VALUES])
     assert table.notes == [
-        "left out line 2: 'a' is missing or infinite",
+        "kept line 2: 'a' is missing or infinite",
         "left out line 7: 'y' is missing or infinite",
     ]
 
 
-def test_gaps_that_together_cost_most_rows_cost_a_column(read):
-    table = read("a,b,y\n,1,1\n,2,2\n3,,3\n4,4,4\n5,5,5\n")
-    assert rows(table) == [[1, 1], [2, 2], [4, 4], [5, 5]]
+def test_a_note_names_ten_stretches_of_lines(read):
+    notes = read("a,y\n" + ",1\n,1\n2,2\n" * 12).notes
+    assert notes[0].startswith("kept lines 2-3, 5-6, ")
+    assert "29-30 and 4 more" in notes[0]
+
+
+@pytest.mark.parametrize("cell", ["red", "#ff0", "x, y", "1_2", "12 kg", "average"])
+def test_text_is_kept_as_categories(read, cell):
+    table = read(f't,y\n"{cell}",1\nNA,2\nnone,3\n7,4\n"{cell}",5\n')
+    assert first(table).tolist() == [cell, None, "none", "7", cell]
+    assert f"'t' as categories: it holds text ({cell!r} on line 2)" in table.notes[0]
+
+
+def test_codes_are_categories_if_so_named(read):
+    content = "doors,y\n2,1\n4,2\n5more,3\n"
+    assert first(read(content, categories=["doors"])).tolist() == ["2", "4", "5more"]
+    with pytest.raises(TableError, match=r"line 4.*'5more'.*--category"):
+        read(content)
+
+
+def test_truths_are_numbers_in_any_case(read):
+    table = read("on,y\ntrue,1\nFALSE,2\n,3\nTrue,4\n")
+    np.testing.assert_array_equal(first(table), [1, 0, np.nan, 1])
+
+
+def test_times_of_day_and_durations(read):
+    cells = ["06:30", "6:30 PM", "NA", "0:00:01.5", "36:00:00", "2 days 01:00:00"]
+    table = read("t,y\n" + "".join(f"{cell},1\n" for cell in cells))
+    seconds = [6.5 * 3600, 18.5 * 3600, np.nan, 1.5, 36 * 3600, 49 * 3600]
+    np.testing.assert_array_equal(first(table) / np.timedelta64(1, "s"), seconds)
+
+
+CITIES = "größe,city,y\n1,Zürich,1\n2,Genève,2\n3,Málaga €,3\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CITIES.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
+        unicodedata.normalize("NFD", CITIES),
+    ],
+)
+def test_accents_survive(read, content):
+    table = read(content)
+    assert list(table.inputs) == ["größe", "city"]
+    assert table.inputs["city"].tolist() == ["Zürich", "Genève", "Málaga €"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(path, encoding):
+    content = "city,y\n" + ("Oslo" + " " * 1000 + ",1\n") * 300 + "Genève,2\n"
+    assert first(read_table(path(content.encode(encoding)), Spelling()))[-1] == "Genève"
+
+
+def test_another_code_page_is_named_by_the_user(read):
+    content = "city,y\nŁódź,1\nKraków,2\n".encode("cp1250")
+    assert "pass --encoding" in read(content).notes[0]
+    assert first(read(content, encoding="cp1250"))[0] == "Łódź"
+    assert "line 2 has letters that could not be read" in read(content, encoding="utf-8").notes[0]
+
+
+def test_repeated_names_are_told_apart(read):
+    assert list(read("a,a,y\n" + BODY).inputs) == ["a", "a.1"]
+
+
+def test_an_unnamed_last_column_may_fill_late(read):
+    table = read("1,2,\n" * 400 + "3,4,5\n")
+    assert (rows(table), table.target_name) == ([[3, 4, 5]], "column 3")
 
 
 @pytest.mark.parametrize(
@@ -125,27 +208,27 @@ def test_gaps_that_together_cost_most_rows_cost_a_column(read):
         ("1/31/2024 12:15 AM", "2024-01-31T00:15"),
     ],
 )
-def test_dates_become_days_since_1970(read, cell, moment):
+def test_dates_become_moments_in_utc(read, cell, moment):
     table = read(f"when;y\n{cell};1\nNA;2\n{cell};3\n")
-    days = (np.datetime64(moment) - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
-    np.testing.assert_allclose(table.inputs, [[days], [days]], rtol=1e-14)
-    assert "'when' as dates" in table.notes[0]
+    np.testing.assert_array_equal(first(table), np.array([moment, "NaT", moment], "M8[us]"))
+    assert "'when' as dates, from " + moment[:10] in table.notes[0]
 
 
 def test_date_order_comes_from_the_column_or_the_option(read):
     content = "d,y\n01/02/1970,1\n02/02/1970,2\n"
-    assert read(content, day_first=True).inputs[0, 0] == 31
-    assert read(content, day_first=False).inputs[0, 0] == 1
-    assert read(content + "13/02/1970,3\n").inputs[0, 0] == 31
-    assert read(content + "02/13/1970,3\n").inputs[0, 0] == 1
+    february, january = np.array(["1970-02-01", "1970-01-02"], "M8")
+    assert first(read(content, day_first=True))[0] == february
+    assert first(read(content, day_first=False))[0] == january
+    assert first(read(content + "13/02/1970,3\n"))[0] == february
+    assert first(read(content + "02/13/1970,3\n"))[0] == january
 
 
 def test_decimal_mark_comes_from_the_file_or_the_option(read):
     content = "x;y\n1,234;1\n2,500;2\n"
-    assert read(content, decimal=",").inputs[0, 0] == 1.234
-    assert read(content, decimal=".").inputs[0, 0] == 1234
-    assert read(content + "3;0,5\n").inputs[0, 0] == 1.234
-    assert read("x,y\n1.234,1\n2.500,2\n").inputs[0, 0] == 1.234
+    assert first(read(content, decimal=","))[0] == 1.234
+    assert first(read(content, decimal="."))[0] == 1234
+    assert first(read(content + "3;0,5\n"))[0] == 1.234
+    assert first(read("x,y\n1.234,1\n2.500,2\n"))[0] == 1.234
     with pytest.raises(TableError, match=r"line 2, column 'a': '1.5' is not a number"):
         read(CLEAN, decimal=",")
 
@@ -153,7 +236,7 @@ def test_decimal_mark_comes_from_the_file_or_the_option(read):
 def test_target_by_name_or_number(read):
     for target in ("b", "B", "2"):
         table = read(CLEAN, target)
-        assert (table.input_names, table.targets.tolist()) == (["a", "y"], [-2, 4, 6])
+        assert (list(table.inputs), table.targets.tolist()) == (["a", "y"], [-2, 4, 6])
     assert read("a,b,1\n" + BODY, "1").target_name == "1"
     with pytest.raises(TableError, match=r"no column is called '4'.*a \(1\), b \(2\), y \(3\)"):
         read(CLEAN, "4")
@@ -165,11 +248,13 @@ def test_target_by_name_or_number(read):
     ("content", "message"),
     [
         (" \n", "empty"),
-        ("a,b,y\n", "no rows of numbers"),
+        ("a,b,y\n", "no rows of data"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated"),
         ("y\n1\n2\n", "no input column"),
         ("y\n1,5\n2,5\n", "line 2 has 2 cells, but line 1 has 1"),
-        ("t,y\nu,1\nv,2\n", "no input column.*'t': it holds text"),
+        ("t,y\n,1\nNA,2\n", "no input column"),
+        ("x,y\n1,1e999\n", "nothing to learn"),
+        (",".join(["a"] * 1002) + "\n" + "1," * 1001 + "1", "line 1 has 1,002 cells.*limit"),
         ("x,t\n1,u\n2,v\n", "target 't' holds text.*--target"),
         ("x,y\n1,\n2,\n", "target 'y' holds no values"),
         ("x,d\n1,2024-01-01\n", "target 'd' holds dates"),
@@ -197,7 +282,7 @@ def test_paths_that_are_not_text_files(tmp_path):
         book.writestr("sheet.xml", CLEAN)
     for name, message in [("book.xlsx", "binary"), ("absent", "No such file"), ("", "readable")]:
         with pytest.raises(TableError, match=message):
-            read_table(tmp_path / name)
+            read_table(str(tmp_path / name), Spelling())
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is absent")
@@ -205,10 +290,125 @@ def test_paths_that_are_not_text_files(tmp_path):
 def test_real_files_agree_with_numpy(name):
     with (gzip.open if name.endswith(".gz") else open)(DATA / name, "rt") as file:
         header, *cells = csv.reader(file)
-    expected = [
-        np.array(column, dtype="datetime64[D]" if label == "dteday" else None).astype(float)
-        for label, column in zip(header, zip(*cells, strict=True), strict=True)
-    ]
-    table = read_table(DATA / name)
-    assert [*table.input_names, table.target_name] == header
-    np.testing.assert_array_equal(rows(table), np.transpose(expected))
+    table = read_table(str(DATA / name), Spelling())
+    assert [*table.inputs, table.target_name] == header
+    columns = [*table.inputs.values(), table.targets]
+    for found, texts in zip(columns, zip(*cells, strict=True), strict=True):
+        np.testing.assert_array_equal(found, np.array(texts, found.dtype))
+
+
+def streamed(path, kinds, **spelling):
+    """The columns that a model with these `kinds` would be given to predict, by line."""
+    with open_table(path, Spelling(**spelling), print, expected=kinds, every_row=True) as table:
+        wanted = {column: kinds[name] for name, column in roles.match(table, list(kinds)).items()}
+        for lines, values in table.batches(wanted):
+            cells = (np.where(part == part, part, None).tolist() for part in values.values())
+            yield from zip(lines.tolist(), *cells, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x,c\n1,a\n", [(2, 1, "a")]),
+        ("C ; extra;X\na;b;1,5\n", [(2, 1.5, "a")]),
+        ("x,c\n", []),
+        ("Report\n\nx,c\nm,\n1,7\nSource: us\n", [(5, 1, "7")]),
+        ("x,c\n,a\n,b\n", [(2, None, "a"), (3, None, "b")]),
+        ("x,c\n#N/A,a\n1,b\nNA,NA\n", [(2, None, "a"), (3, 1, "b"), (4, None, None)]),
+        ("x,c\n1,a\n\n,\n2,b\n,\n", [(2, 1, "a"), (4, None, None), (5, 2, "b")]),
+        ("x,c\n1,average\n", [(2, 1, "average")]),
+        ("x,c\n1,a\n1,Total\n", [(2, 1, "a")]),
+    ],
+)
+def test_rows_to_predict_line_up_with_the_file(path, content, expected):
+    assert list(streamed(path(content), {"x": "number", "c": "category"})) == expected
+
+
+def test_a_blank_line_in_a_single_column_is_a_missing_cell(path):
+    found = streamed(path("my x\n1\n\n3\n\n"), {"my x": "number"})
+    assert list(found) == [(2, 1), (3, None), (4, 3)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x,d\n1,a\n", "needs the column 'c', but its columns are x, d"),
+        ("1,2\n3,4\n", "needs the columns 'x', 'c', but it has no header"),
+        ("x,c,c\n1,a,b\n", "more than one column is called 'c'"),
+        ("x,c\n1,a\n2\n3,b\n", "line 3 has 1 cells"),
+        ("x,c\none,a\ntwo,b\n", "line 2, column 'x': 'one' is not a number"),
+        ("x;c\n1.234;a\n", "--decimal"),
+    ],
+)
+def test_faults_in_rows_to_predict(path, content, message):
+    with pytest.raises(TableError, match=message):
+        list(streamed(path(content), {"x": "number", "c": "category"}))
+
+
+def test_streamed_rows_wait_for_the_cell_that_settles_them(path, monkeypatch):
+    monkeypatch.setattr(reader, "_CHUNK_ROWS", 2)
+    found = streamed(path("x;z\n" + "1.234;1\n" * 5 + "0,5;1\n"), {"x": "number"})
+    assert [x for _, x in found] == [1234] * 5 + [0.5]
+    with pytest.raises(TableError, match=r"line 4.*decimal mark '\.'"):  # too late to change
+        list(streamed(path('x,z\n1.234,1\n1.234,1\n"0,5",1\n"1,5",1\n'), {"x": "number"}))
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("header", [True, False])
+def test_a_table_of_text_alone(path, separator, header):
+    content = "Survey,,\n" * header + "cap,smell,edible\n" * header
+    content += "flat top,no 1,yes\nbell,foul,no\nflat top,foul,yes\n"
+    with open_table(path(content.replace(",", separator)), Spelling(), print) as table:
+        table.survey()
+        assert (table.rows, table.has_header) == (3, header)
+        assert [column.kind for column in table.columns] == ["category"] * 3
+
+
+class Endless(io.RawIOBase):
+    """A pipe that repeats `piece`, and fails if it is read for too long."""
+
+    def __init__(self, start, piece):
+        self.data = io.BytesIO(start + piece * (10_000_000 // len(piece)))
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self.data.readinto(buffer) or pytest.fail("read without end")
+
+
+def test_rows_come_before_standard_input_ends(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Endless(b"x,z\n", b"1.234,2\n")))
+    assert next(streamed("-", {"x": "number"})) == (2, 1.234)
+
+
+@pytest.mark.parametrize(
+    ("piece", "message"),
+    [
+        (b"1,", "line 2 is longer than the limit"),
+        (b'"a\n",', "line 2 is longer"),
+        (b"\0", "binary"),
+    ],
+)
+def test_a_row_without_end_is_refused(monkeypatch, piece, message):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Endless(b"x,y\n", piece)))
+    with pytest.raises(TableError, match=f"standard input: .*{message}"):
+        read_table("-", Spelling())
+
+
+def test_memory_does_not_grow_with_the_file(path, monkeypatch):
+    monkeypatch.setattr(reader, "_HELD_IN_MEMORY", 1)
+    monkeypatch.setattr(reader, "_CHUNK_ROWS", 500)
+
+    def peak(count):
+        file = path("id,y\n" + "".join(f"{'n' * 200}{i},{i}\n" for i in range(count)))
+        tracemalloc.start()
+        with open_table(file, Spelling(), print) as table:
+            table.survey()
+            kinds = {column: column.kind for column in table.columns}
+            assert sum(len(batch.lines) for batch in table.batches(kinds)) == count
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(15_000) < 1.15 * peak(3000)

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from jaxgp_online import plot
 from jaxgp_online._command.comparison import Run
+from jaxgp_online._command.console import printable
 from jaxgp_online._command.problem import Problem, Scale
 
 _COLOURS = {"POG": "C1", "SOGP": "C0"}
@@ -22,7 +23,7 @@ def draw(problem: Problem, runs: list[Run]) -> Figure:
 
 def _fits(problem: Problem, runs: list[Run]) -> Figure:
     figure = Figure(figsize=(10, 6.5), layout="constrained")
-    figure.suptitle(problem.name)
+    figure.suptitle(printable(problem.name))
     axes = figure.subplots(2, 2, sharex=True, sharey=True)
     x = np.r_[problem.X, problem.X_test]
     limits = x.min() - 0.05, x.max() + 0.05
@@ -41,15 +42,15 @@ def _label_in_units(ax: Axes, problem: Problem) -> None:
     """States are in standard units, so secondary axes carry the file's."""
     scale = Scale(*(part[0] for part in problem.input_scale))
     below = ax.secondary_xaxis("bottom", (scale.restore, scale.standardise))
-    below.set_xlabel(problem.input_names[0])
+    below.set_xlabel(printable(problem.input_names[0]))
     scale = problem.target_scale
     beside = ax.secondary_yaxis("left", (scale.restore, scale.standardise))
-    beside.set_ylabel(problem.target_name)
+    beside.set_ylabel(printable(problem.target_name))
 
 
 def _learning_curves(problem: Problem, runs: list[Run]) -> Figure:
     figure = Figure(figsize=(10, 4), layout="constrained")
-    figure.suptitle(f"{problem.name}: {problem.target_name}")
+    figure.suptitle(printable(f"{problem.name}: {problem.target_name}"))
     errors, orders = figure.subplots(1, 2)
     restore = problem.target_scale.restore
     for run in runs:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxgp_online._command.comparison import Run
+from jaxgp_online._command.console import printable
 from jaxgp_online._command.problem import Problem
 from jaxgp_online._command.tuning import Plan
 
@@ -19,10 +20,11 @@ def as_text(problem: Problem, capacity: int, plan: Plan, runs: list[Run]) -> str
     table = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     ]
-    inputs, kind = problem.X.shape[1], "" if problem.noisy_test else "noise-free "
+    inputs, kind = len(problem.input_names), "" if problem.noisy_test else "noise-free "
     return "\n".join(
         [
-            f"{problem.name}: {problem.target_name} from {inputs} input{'s' * (inputs > 1)}; "
+            f"{printable(problem.name)}: {printable(problem.target_name)} "
+            f"from {inputs} input{'s' * (inputs > 1)}; "
             f"{len(problem.y):,} rows streamed, {len(problem.y_test):,} {kind}held out",
             f"capacity {capacity}; tuned on the {plan.objective} objective "
             f"({plan.steps} steps on {plan.rows:,} rows)",
@@ -73,7 +75,8 @@ def _record(problem: Problem, run: Run) -> dict[str, Any]:
         "order": int(run.state.size),
         **{name: _number(value) for name, value in run.scores._asdict().items()},
         "seconds_per_row": run.seconds_per_row,
-        "lengthscale": list(map(_number, lengthscale)),
+        "lengthscale": list(map(_number, lengthscale[: len(problem.input_names)])),
+        "derived_lengthscale": list(map(_number, lengthscale[len(problem.input_names) :])),
         "alpha": float(model.kernel.alpha),
         "variance": _number(model.kernel.variance * unit * unit),
         "noise_variance": _number(model.noise_variance * unit * unit),

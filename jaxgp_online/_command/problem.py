@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgp_online._command.categorical import declared
+from jaxgp_online._command.console import CommandError
 from jaxgp_online._tables.table import Table
 
 SINC_CAPACITY = 17
 _SINC_TEST_ROWS = 20
 _LEAST_STREAM_ROWS = 3
-
-
-class ProblemError(ValueError):
-    """The data and the options do not make a problem that can be solved."""
+_DAY = 86_400  # seconds
 
 
 class Scale(NamedTuple):
@@ -38,7 +37,10 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """Rows standardised on the stream alone, and the scales that undo it."""
+    """Rows standardised on the stream alone, and the scales that undo it.
+
+    `X` has a column for each input, and then those derived from categories and dates.
+    """
 
     name: str
     X: np.ndarray
@@ -60,21 +62,40 @@ def from_table(name: str, table: Table, test_rows: int | None) -> Problem:
     cut = rows * 9 // 10 if test_rows is None else rows - test_rows
     if cut < _LEAST_STREAM_ROWS:
         remedy = "give more rows" if rows <= _LEAST_STREAM_ROWS else "lower --test-rows"
-        raise ProblemError(
+        raise CommandError(
             f"{name}: holding out {rows - cut} of its {rows} usable rows leaves fewer than "
             f"{_LEAST_STREAM_ROWS} to stream; {remedy}"
         )
     if np.ptp(table.targets[:cut]) == 0:
-        raise ProblemError(
+        raise CommandError(
             f"{name}: the target {table.target_name!r} is the same in every streamed row, so "
             "there is nothing to learn; choose another with --target"
         )
-    inputs, target = Scale.of(table.inputs[:cut]), Scale.of(table.targets[:cut])
-    X, y = inputs.standardise(table.inputs), target.standardise(table.targets)
-    notes = table.notes + list(_input_notes(table.input_names, X[:cut], X[cut:]))
+    target = Scale.of(table.targets[:cut])
+    y = target.standardise(table.targets)
+    features = _features(table.inputs, y[:cut])
+    inputs = Scale.of(features[:cut])
+    X, width = inputs.standardise(features), len(table.inputs)
+    notes = table.notes + list(_input_notes(list(table.inputs), X[:cut, :width], X[cut:, :width]))
     split = X[:cut], y[:cut], X[cut:], y[cut:]
-    names = table.input_names, table.target_name
+    names = list(table.inputs), table.target_name
     return Problem(name, *split, inputs, target, *names, notes)
+
+
+def _features(columns: dict[str, np.ndarray], y: np.ndarray) -> np.ndarray:
+    """Every row, encoded as an estimator would after the rows of `y`, with times in days."""
+    if all(values.dtype == float and not np.isnan(values).any() for values in columns.values()):
+        return np.column_stack(list(columns.values()))
+    from jaxgp_online._estimators.encoding import as_features  # scikit-learn is slow to import
+
+    stream, test = (
+        {name: declared(values[part]) for name, values in columns.items()}
+        for part in (slice(len(y)), slice(len(y), None))
+    )
+    features = np.concatenate(as_features(stream, y, test))
+    own, derived = np.hsplit(features, [len(columns)])
+    units = [_DAY if values.dtype.kind in "mM" else 1 for values in columns.values()]
+    return np.column_stack([own / units, derived[:, np.ptp(derived[: len(y)], axis=0) > 0]])
 
 
 def _input_notes(names: list[str], stream: np.ndarray, test: np.ndarray) -> Iterator[str]:
@@ -94,7 +115,7 @@ def sinc_task(test_rows: int | None) -> Problem:
     grid = np.linspace(-20, 20, test_rows or _SINC_TEST_ROWS)
     x = np.r_[random.uniform(-20, 20, 160), grid]
     y = 5 * np.sinc(x / 10) + np.r_[random.normal(size=160), np.zeros_like(grid)]
-    task = from_table("sinc task", Table(x[:, None], y, ["x"], "y", []), len(grid))
+    task = from_table("sinc task", Table({"x": x}, y, "y", []), len(grid))
     # A standard unit happens to suit this curve, which would leave nothing for tuning to show.
     guess = 1 / task.input_scale.deviation[0]
     return replace(task, notes=[], noisy_test=False, untuned_lengthscale=guess)

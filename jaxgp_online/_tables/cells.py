@@ -1,13 +1,11 @@
-"""Turn the cells of a table's column into numbers."""
+"""What a cell's text means: a number, a date, a duration, a category or nothing."""
 
 import re
-from collections import Counter
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime, time
+from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
-from itertools import islice
-from math import isnan
 
 import numpy as np
 
@@ -16,11 +14,15 @@ class TableError(ValueError):
     """A file cannot be read as a table. The message names the cause and the remedy."""
 
 
+_NO_CATEGORY = re.compile(
+    r"|\?|<?na>?|n/a|n\.a\.|nan|null|#(n/a|div/0!|value!|ref!|num!|null!|name\?)", re.IGNORECASE
+)
+# These say that a number is missing, but among categories `none` and `-` are two more.
 MISSING = re.compile(
-    r"|[-\u2013\u2014?.]+|<?na>?|n/a|n\.a\.|nat|null|none|missing|[+-]?(nan|inf|infinity|∞)"
-    r"|#(n/a|div/0!|value!|ref!|num!|null!|name\?)",
+    _NO_CATEGORY.pattern + r"|[-\u2013\u2014?.]+|nat|none|missing|[+-]?(nan|inf|infinity|∞)",
     re.IGNORECASE,
 )
+TRUTHS = {"false": False, "true": True}
 # By decimal mark. The other mark, a space or an apostrophe may group thousands.
 _NUMBER = {
     mark: re.compile(
@@ -37,10 +39,21 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _DAY_FORMATS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y")
+_DAY_AND_MONTH = re.compile(r"\d\d?[-/.]\d\d?[-/.]")
+_DURATION = re.compile(
+    r"((?P<days>-?\d{1,5}) days?,? \+?)?(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d)"
+    r"(:(?P<seconds>[0-5]\d([.,]\d+)?))?\s?(?P<half>[AP]M)?",
+    re.IGNORECASE,
+)
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
 def is_date(cell: str) -> bool:
-    return not (isnan(_days(cell, True)) and isnan(_days(cell, False)))
+    return _moment(cell, True) is not None or _moment(cell, False) is not None
+
+
+def is_duration(cell: str) -> bool:
+    return bool(_DURATION.fullmatch(cell))
 
 
 def is_value(cell: str) -> bool:
@@ -52,11 +65,18 @@ def is_text(cell: str) -> bool:
     return not (MISSING.fullmatch(cell) or is_value(cell))
 
 
-def decimal_mark(cells: Sequence[str]) -> str | None:
-    """The mark that most cells call for, or None if every number fits both."""
-    fits = (_marks(cell) for cell in cells if "." in cell or "," in cell)
-    votes = Counter(islice((marks for marks in fits if len(marks) == 1), 100))
-    return votes.most_common(1)[0][0] if votes else None
+def possible_marks(cell: str) -> Sequence[str]:
+    """The decimal marks under which the cell is a number, or none if the mark does not matter."""
+    return _marks(cell) if "." in cell or "," in cell else ()
+
+
+def possible_orders(cell: str) -> Sequence[bool]:
+    """The values of `day_first` under which the cell is a date, or none if it does not matter."""
+    if not _DAY_AND_MONTH.match(cell):
+        return ()
+    readings = {order: _moment(cell, order) for order in (True, False)}
+    valid = [order for order, moment in readings.items() if moment is not None]
+    return valid if readings[True] != readings[False] else ()
 
 
 def numbers(cells: Sequence[str], mark: str) -> np.ndarray:
@@ -68,8 +88,29 @@ def numbers(cells: Sequence[str], mark: str) -> np.ndarray:
 
 
 def dates(cells: Sequence[str], day_first: bool) -> np.ndarray:
-    """The cells as days since 1970, with NaN for any that is not a date."""
-    return np.array([_days(cell, day_first) for cell in cells])
+    """The cells as moments in UTC, with NaT for any that is not a date."""
+    return np.array([_moment(cell, day_first) for cell in cells], "datetime64[us]")
+
+
+def durations(cells: Sequence[str]) -> np.ndarray:
+    """The cells as spans of time, with NaT for any that is not one or a time of day."""
+    return np.array(list(map(_duration, cells)), "timedelta64[us]")
+
+
+def categories(cells: Sequence[str]) -> np.ndarray:
+    """The cells as text, with None for any that is missing."""
+    texts = {cell: None if _NO_CATEGORY.fullmatch(cell) else composed(cell) for cell in set(cells)}
+    return np.array([texts[cell] for cell in cells], object)
+
+
+def composed(text: str) -> str:
+    """macOS may store an accent apart from its letter."""
+    return unicodedata.normalize("NFC", text)
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without its case and spacing."""
+    return composed(" ".join(name.split())).casefold()
 
 
 def _plain_sign(cell: str) -> str:
@@ -79,29 +120,45 @@ def _plain_sign(cell: str) -> str:
 
 
 def _marks(cell: str) -> str:
-    return "".join(mark for mark in ".," if _NUMBER[mark].fullmatch(_plain_sign(cell)))
+    cell = _plain_sign(cell)
+    return "".join(mark for mark in ".," if _NUMBER[mark].fullmatch(cell))
 
 
 def _number(cell: str, mark: str) -> float:
     cell = _plain_sign(cell)
     if not _NUMBER[mark].fullmatch(cell):
-        return np.nan
+        return float(TRUTHS.get(cell.lower(), np.nan))
     return float(re.sub(rf"[^-+\deE{mark}]", "", cell).replace(",", "."))
 
 
-def _days(cell: str, day_first: bool) -> float:
+def _hour(text: str | None, half: str | None) -> int:
+    hour = int(text or 0)
+    return hour % 12 + 12 * (half.upper() == "PM") if half else hour
+
+
+def _duration(cell: str) -> timedelta | None:
+    if not (match := _DURATION.fullmatch(cell)):
+        return None
+    return timedelta(
+        days=int(match["days"] or 0),
+        hours=_hour(match["hours"], match["half"]),
+        minutes=int(match["minutes"]),
+        seconds=float((match["seconds"] or "0").replace(",", ".")),
+    )
+
+
+def _moment(cell: str, day_first: bool) -> int | None:
+    """Microseconds since 1970."""
     match = _DATE.fullmatch(cell)
     if not match or not (day := _day(match["day"], day_first)):
-        return np.nan
-    hour = int(match["hour"] or 0)
-    if match["half"]:
-        hour = hour % 12 + 12 * (match["half"].upper() == "PM")
+        return None
+    hour = _hour(match["hour"], match["half"])
     zone = (match["zone"] or "Z").upper().replace("UTC", "Z")
     try:
         clock = time.fromisoformat(f"{hour:02}{match['rest'] or ''}{zone}")
     except ValueError:
-        return np.nan
-    return datetime.combine(day, clock).timestamp() / 86400
+        return None
+    return (datetime.combine(day, clock) - _EPOCH) // _MICROSECOND
 
 
 @lru_cache(maxsize=4096)

@@ -1,103 +1,146 @@
-"""Find the separator, the header and the data rows of a delimited text file."""
+"""Find the separator, the header and the columns of a table from its first rows."""
 
-import codecs
-import csv
-import gzip
-import io
-import re
-import zlib
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from itertools import compress, groupby, islice, pairwise
-from pathlib import Path
+from itertools import chain, compress, islice, pairwise
 from statistics import mode
 from typing import NamedTuple
 
-from .cells import TableError, is_text, is_value
+from .cells import MISSING, TRUTHS, TableError, composed, is_duration, is_text, is_value, name_key
+from .rows import MOST_COLUMNS, Row, grouped, split, take
 
-_SAMPLE_ROWS = 300
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+_SAMPLE_ROWS, _SAMPLE_LINES = 300, 1000
 
 
 class Layout(NamedTuple):
     separator: str
-    names: list[str]  # Empty strings where the file gives none.
-    rows: list[Row]  # Each has a cell for every name.
-    notes: list[str]
+    header: Row | None
+    preamble: list[Row]  # Titles and the like, above the data.
+    model: Row  # The header, or else the first row of data.
+    width: int  # The cells that every row must have. Trailing separators may add more.
+    wordless: list[bool]  # For each column, whether it holds numbers, dates, times or truths.
+    has_values: bool  # Whether any holds numbers or dates.
+
+    @property
+    def names(self) -> list[str]:
+        """Empty strings where the file gives none."""
+        cells = self.model.cells[:MOST_COLUMNS]
+        return [composed(" ".join(cell.split())) if self.header else "" for cell in cells]
+
+    def fits(self, row: Row) -> bool:
+        """Whether the row could be data, though perhaps with every number missing."""
+        words = filter(_is_words, compress(row.cells, self.wordless))
+        return len(row.cells) >= self.width and not any(words)
+
+    def is_data(self, row: Row) -> bool:
+        """Whether the row is surely no title, units or footnote."""
+        if self.has_values:
+            return any(map(is_value, row.cells))
+        return any(row.cells) and self.fits(row)
+
+    def is_remark(self, row: Row) -> bool:
+        """Whether the row is a comment or the header again. Data may begin with #N/A or #ff0."""
+        if _is_comment(row):
+            return row.cells[0][1:2] in " " or not self.fits(row)
+        return self.header is not None and row.cells == self.header.cells
 
 
-def read_layout(path: Path) -> Layout:
-    text = _read_text(path)
-    separator = max("\t;|, ", key=lambda candidate: _separator_score(text, candidate))
-    rows = list(_split(text, separator, strict=True))
-    header, start = _find_header(rows[:_SAMPLE_ROWS])
-    body = _without_remarks(rows[start:], header)
-    notes = [] if header else [f"found no header, so read line {body[0].line} as data"]
-    if header and any(map(is_value, header.cells)):
-        notes.append(f"read line {header.line} as the header, though it holds numbers")
-    used = {row.line for row in (header, *body) if row}
-    if skipped := [row for row in rows if row.line not in used]:
-        lines, first = name_lines(row.line for row in skipped), separator.join(skipped[0].cells)
-        notes.append(f"left out {lines}: not data ({first[:40]!r})")
-    names, body = _rectangle(header, body)
-    return Layout(separator, names, body, notes)
+def read_layout(lines: Iterator[str], expected: Collection[str]) -> tuple[Layout, Iterator[Row]]:
+    """The layout, and the rows below the header. A row with the `expected` names is the header."""
+    keys = set(map(name_key, expected)) if any(map(is_text, expected)) else set()
+    head = take(lines, _SAMPLE_LINES, len)
+    separator = _find_separator(head, keys)
+    rows = split(chain(head, lines), separator)
+    first = next(grouped(rows, _SAMPLE_LINES), [])
+    sample = [row for row in first if any(row.cells)][:_SAMPLE_ROWS]
+    if not sample:
+        raise TableError(f"the file is empty, or its first {_SAMPLE_LINES:,} lines are blank")
+    header, start = _find_header(sample, keys)
+    last_line = header.line if header else sample[start].line - 1
+    preamble = [row for row in sample[:start] if not (header and row.line == header.line)]
+    body = [row for row in sample[start:] if not _is_comment(row)] or sample[start:]
+    model = header or body[0]
+    width = min(max(_filled_width(row.cells) for row in (model, *body)), len(model.cells))
+    full = [cells[:width] for _, cells in body if len(cells) >= width]
+    below = [cells for cells in full if not (header and cells == header.cells[:width])]
+    columns = list(zip(*below, strict=True))
+    has_values = any(_mostly(is_value, column) for column in columns)
+    wordless = [_mostly(_is_wordless, column) for column in columns]
+    layout = Layout(separator, header, preamble, model, width, wordless, has_values)
+    return layout, chain((row for row in first if row.line > last_line), rows)
 
 
-def name_lines(lines: Iterable[int]) -> str:
-    """For example "line 3" or "lines 3, 7-9", cut short after ten ranges."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(lines), lambda p: p[1] - p[0])]
-    spans = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:10]]
-    more = f" and {sum(map(len, runs[10:]))} more" if runs[10:] else ""
-    return ("lines " if runs[1:] or runs[0][1:] else "line ") + ", ".join(spans) + more
+def _filled_width(cells: list[str]) -> int:
+    return max(compress(range(1, len(cells) + 1), cells))
 
 
-def _read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise TableError("the gzip data is truncated or damaged; copy the file again") from error
-    except OSError as error:
-        raise TableError(f"{error.strerror}; give the path of a readable file") from error
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    if re.search(r"[\x00-\x08]", text):
-        raise TableError("this is a binary file (a workbook or archive?); save it as UTF-8 CSV")
-    if not text.strip():
-        raise TableError("the file is empty")
-    return text
+def _is_wordless(cell: str) -> bool:
+    return is_value(cell) or is_duration(cell) or cell.lower() in TRUTHS
 
 
-def _split(text: str, separator: str, *, strict: bool) -> Iterator[Row]:
-    """The rows that are not blank, each with the line that it starts on."""
-    lines = (line.rstrip(" \n") + "\n" for line in io.StringIO(text, newline=None))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = 1
-    try:
-        for record in reader:
-            if any(cells := list(map(str.strip, record))):
-                yield Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise TableError(f"line {line}: {error}; check the quotation marks there") from error
+def _is_words(cell: str) -> bool:
+    return not (MISSING.fullmatch(cell) or _is_wordless(cell))
 
 
-def _separator_score(text: str, separator: str) -> float:
-    """The right separator yields many values and little else."""
-    score = 0.0
+def _mostly(holds: Callable[[str], bool], cells: tuple[str, ...]) -> bool:
+    return sum(map(holds, cells)) >= max(sum(map(_is_words, cells)), 1)
+
+
+def _find_separator(lines: list[str], keys: set[str]) -> str:
+    """The right one yields many values and little else, or in a table of text, even rows."""
+    samples = {separator: _trial(lines, separator) for separator in "\t;|, "}
+    evenness = {separator: _evenness(rows) for separator, rows in samples.items()}
+    if evenness[" "] < 1 and max(evenness.values()) == 1:  # The spaces are within the text.
+        del samples[" "]
+
+    def rank(separator: str) -> tuple[bool, float, float]:
+        rows = samples[separator]
+        values = sum(sum(map(is_value, cells)) ** 2 / len(cells) for cells in rows if cells[1:])
+        return any(_names_all(cells, keys) for cells in rows), values, evenness[separator]
+
+    return max(samples, key=rank)
+
+
+def _trial(lines: list[str], separator: str) -> list[list[str]]:
+    rows: list[list[str]] = []
     with suppress(TableError):
-        for _, cells in islice(_split(text, separator, strict=False), _SAMPLE_ROWS):
-            score += sum(map(is_value, cells)) ** 2 / len(cells) if cells[1:] else 0
-    return score
+        filled = (row for row in split(lines, separator, strict=False) if any(row.cells))
+        rows.extend(row.cells[: MOST_COLUMNS + 1] for row in islice(filled, _SAMPLE_ROWS))
+    return rows
 
 
-def _find_header(rows: list[Row]) -> tuple[Row | None, int]:
+def _evenness(rows: list[list[str]]) -> float:
+    """The largest share of the rows that have the same number of cells, and more than one."""
+    widths = Counter(len(cells) for cells in rows if cells[1:])
+    return max(widths.values()) / len(rows) if widths else 0.0
+
+
+def _names_all(cells: list[str], keys: set[str]) -> bool:
+    return bool(keys) and keys <= set(map(name_key, cells))
+
+
+def _find_header(rows: list[Row], keys: set[str]) -> tuple[Row | None, int]:
     """The header, if there is one, and the index of the first row that may be data."""
+    for i, row in enumerate(rows):
+        if _names_all(row.cells, keys):
+            return row, i + 1
+    if any(any(map(is_value, row.cells)) for row in rows):
+        return _header_above_values(rows)
+    return _header_above_text(rows)
+
+
+def _header_above_text(rows: list[Row]) -> tuple[Row | None, int]:
+    """The first full row, unless its cells come again below it, as categories do."""
+    width = mode(len(row.cells) for row in reversed(rows))
+    full = [i for i, row in enumerate(rows) if len(row.cells) == width]
+    best = max(full, key=lambda i: (not _is_comment(rows[i]), sum(map(bool, rows[i].cells))))
+    below = [rows[i].cells for i in full if i > best and rows[i].cells != rows[best].cells]
+    again = sum(any(cells[k] == name for cells in below) for k, name in enumerate(rows[best].cells))
+    return (None, full[0]) if 2 * again > width else (rows[best], best + 1)
+
+
+def _header_above_values(rows: list[Row]) -> tuple[Row | None, int]:
     first = _first_clean_row(rows)
     width = len(rows[first].cells)
     above = [i for i in range(first) if not _is_comment(rows[i])]
@@ -122,8 +165,6 @@ def _find_header(rows: list[Row]) -> tuple[Row | None, int]:
 def _first_clean_row(rows: list[Row]) -> int:
     """The index of the first full row that has no text where the other rows have values."""
     filled = [row.cells for row in rows if any(map(is_value, row.cells))]
-    if not filled:
-        raise TableError("found no rows of numbers; expected one observation on each line")
     width = mode(map(len, reversed(filled)))
     columns = zip(*(cells for cells in filled if len(cells) == width), strict=True)
     numeric = [sum(map(is_value, column)) > sum(map(is_text, column)) for column in columns]
@@ -155,32 +196,3 @@ def _is_comment(row: Row) -> bool:
     """A row with values may begin with #N/A or #12, so it needs a space after the #."""
     start = row.cells[0]
     return start.startswith("#") and (start[1:2] in " " or not any(map(is_value, row.cells)))
-
-
-def _without_remarks(rows: list[Row], header: Row | None) -> list[Row]:
-    """Drop comments, repeated headers, units below the header, footnotes and a totals row."""
-    rows = [r for r in rows if not (_is_comment(r) or (header and r.cells == header.cells))]
-    for end in (0, -1):
-        while rows and not any(map(is_value, rows[end].cells)):
-            rows.pop(end)
-    if rows and any(map(_SUMMARY.fullmatch, rows[-1].cells[:2])):
-        rows.pop()
-    if not rows:
-        raise TableError("found no rows of numbers below the header")
-    return rows
-
-
-def _rectangle(header: Row | None, rows: list[Row]) -> tuple[list[str], list[Row]]:
-    """Check that the rows are equally long, and cut off what trailing separators add."""
-    model = header or rows[0]
-    width = len(model.cells)
-    while not any(any(row.cells[width - 1 : width]) for row in (model, *rows)):
-        width -= 1
-    for line, cells in rows:
-        if len(cells) < width or any(cells[width:]):
-            raise TableError(
-                f"line {line} has {len(cells)} cells, but line {model.line} has {width}; give "
-                "every line the same columns, and quote any cell that holds the separator"
-            )
-    names = [" ".join(name.split()) for name in header.cells[:width]] if header else [""] * width
-    return names, [Row(line, cells[:width]) for line, cells in rows]

@@ -1,0 +1,119 @@
+"""`learn`: a table's rows go into a new model or a saved one, which is replaced at the end."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+import jaxgp_online as gp
+from jaxgp_online._command import console, model
+from jaxgp_online._command.console import CommandError, note, printable
+from jaxgp_online._command.lesson import Lesson
+from jaxgp_online._command.options import MODEL_FLAGS, spelling
+from jaxgp_online._command.record import Errors, Mistakes
+from jaxgp_online._tables.reader import Batch, open_table
+
+# Rows are predicted and then learnt in steps of this share of those learnt so far, within bounds.
+_STEP_SHARE, _LEAST_STEP, _MOST_STEP = 1 / 8, 8, 1024
+
+
+def run(options: argparse.Namespace) -> None:
+    version = _version(options.model)
+    saved = model.load(options.model) if version else None
+    if saved is not None:
+        _check_unchanged(saved, options)
+    with open_table(
+        options.file, spelling(options), note, expected=model.input_names(saved)
+    ) as reader:
+        with console.progress("reading") as bar:
+            reader.survey(bar.update)
+        lesson = Lesson(reader, saved, options)
+        estimator = _new(options, lesson.classifies) if saved is None else saved
+        rows, outliers = lesson.check(), _outliers(estimator)
+        records = _learn(estimator, lesson, rows)
+    if _version(options.model) != version:
+        raise CommandError(
+            f"another program changed {options.model} meanwhile, so these rows were not saved; "
+            "run this again"
+        )
+    gp.save(options.model, estimator)
+    outliers = _outliers(estimator) - outliers
+    lines = [
+        f"learnt {rows:,} row{'s' * (rows > 1)}; {options.model} has now seen {_seen(estimator):,}",
+        *(f"{name}, {record}" for name, record in zip(lesson.titles, records, strict=True)),
+        *[f"targets that counted for little, as outliers: {outliers:,}"] * (outliers > 0),
+    ]
+    print("\n".join(map(printable, lines)))
+
+
+def _learn(estimator: Any, lesson: Lesson, rows: int) -> list:
+    records: list = [Mistakes()] if lesson.classifies else [Errors() for _ in lesson.titles]
+    with console.progress("learning", rows) as bar:
+        for batch in lesson.batches():
+            for step in _steps(batch, estimator):
+                X, y = model.features(lesson.inputs, batch, step), lesson.targets_of(batch, step)
+                if model.has_learnt(estimator):
+                    _score(estimator, X, list(y.values()), records)
+                estimator.partial_fit(X, y)
+                bar.update(len(batch.lines[step]))
+    return records
+
+
+def _steps(batch: Batch, estimator: Any) -> Iterator[slice]:
+    start = 0
+    while start < len(batch.lines):
+        stop = start + int(np.clip(_STEP_SHARE * _seen(estimator), _LEAST_STEP, _MOST_STEP))
+        yield slice(start, stop)
+        start = stop
+
+
+def _score(estimator: Any, X: dict, targets: list[np.ndarray], records: list) -> None:
+    if is_classifier(estimator):
+        records[0].add(targets[0], estimator.classes_, estimator.predict_proba(X))
+        return
+    means, stds = (part.reshape(len(part), -1).T for part in estimator.predict(X, return_std=True))
+    for record, *parts in zip(records, targets, means, stds, strict=True):
+        record.add(*parts)
+
+
+def _seen(estimator: Any) -> int:
+    return int(np.max(estimator.n_samples_seen_)) if model.has_learnt(estimator) else 0
+
+
+def _outliers(estimator: Any) -> int:
+    counts = model.has_learnt(estimator) and not is_classifier(estimator)
+    return int(np.sum(estimator.n_outliers_)) if counts else 0
+
+
+def _given(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in MODEL_FLAGS if (value := getattr(options, name)) is not None}
+
+
+def _new(options: argparse.Namespace, classifies: bool) -> Any:
+    if classifies and options.robust is not None:
+        raise CommandError("--no-robust is for regression, but this target has classes; omit it")
+    return (gp.OnlineGPClassifier if classifies else gp.OnlineGPRegressor)(**_given(options))
+
+
+def _check_unchanged(saved: Any, options: argparse.Namespace) -> None:
+    """The same command may be run again, but a model keeps the options that it was made with."""
+    remedy = "or give a new --model"
+    if options.classify and not is_classifier(saved):
+        raise CommandError(f"{options.model} is a regressor; leave out --classify, {remedy}")
+    for name, value in _given(options).items():
+        if (used := saved.get_params().get(name)) != value:
+            raise CommandError(
+                f"{options.model} was made with {name}={used!r}; leave out {MODEL_FLAGS[name]}, "
+                f"{remedy}"
+            )
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    """What changes when the file is saved, or None if there is no file."""
+    if not path.exists():
+        return None
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns

@@ -1,0 +1,190 @@
+"""The command line's options, and the checks that need no data."""
+
+import argparse
+import codecs
+import io
+import math
+from pathlib import Path
+from typing import NoReturn
+
+import jaxgp_online as gp
+from jaxgp_online._command import tuning
+from jaxgp_online._command.console import PROGRAM, printable
+from jaxgp_online._tables.reader import Spelling
+
+# The flags of `learn` that set an estimator's options, by the option's name.
+MODEL_FLAGS = {
+    "method": "--method",
+    "capacity": "--capacity",
+    "half_life": "--half-life",
+    "robust": "--no-robust",
+    "n_neighbors": "--neighbors",
+    "reservoir_size": "--reservoir-size",
+    "random_state": "--seed",
+}
+_FILE_HELP = "a table such as a CSV, or - for standard input"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{PROGRAM}: error: {printable(message)} (see `{self.prog} --help`)\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    whole = _Parser(prog=PROGRAM, description="Gaussian processes on a stream.")
+    whole.add_argument("--version", action="version", version=gp.__version__)
+    commands = whole.add_subparsers(dest="command", required=True)
+    summaries = {
+        "learn": "learn the rows of a table, in a new model or on from a saved one",
+        "predict": "write a CSV line of predictions for each row of a table",
+        "compare": "stream data once through POG and SOGP at one model order, and compare them",
+    }
+    for (name, summary), fill in zip(summaries.items(), (_learn, _predict, _compare), strict=True):
+        command = commands.add_parser(name, help=summary, description=summary)
+        fill(command)
+        _spelling(command)
+    return whole
+
+
+def spelling(options: argparse.Namespace) -> Spelling:
+    day_first = None if options.date_order is None else options.date_order == "dmy"
+    return Spelling(options.decimal, day_first, options.encoding)
+
+
+def _learn(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("file", metavar="FILE", help=_FILE_HELP)
+    add("--model", required=True, type=_model_path, metavar="PATH", help="created if it is absent")
+    _roles(command, "the model's, or else the last")
+    add("--classify", action="store_true", help="the target's numbers are classes, as text is")
+    group = command.add_argument_group("a new model's options")
+
+    def option(name: str, **details: object) -> None:
+        group.add_argument(MODEL_FLAGS[name], dest=name, default=None, **details)  # type: ignore[arg-type]
+
+    option("method", choices=("sogp", "pog"), help="default: sogp")
+    option("capacity", type=_allowed_capacity, metavar="N", help="the most points (default: 200)")
+    option(
+        "half_life",
+        type=_half_life,
+        metavar="ROWS",
+        help="the rows over which old evidence fades by half, or auto (default: it never fades)",
+    )
+    option("robust", action="store_false", help="give outlying targets their full weight")
+    option(
+        "n_neighbors",
+        type=lambda text: text if text == "auto" else _whole(text),
+        metavar="N",
+        help="the nearby rows that refine a prediction; 0 for none (default: auto)",
+    )
+    option("reservoir_size", type=_count, metavar="N", help="the rows kept (default: 16384)")
+    option("random_state", type=_whole, metavar="N", help="for sampling those rows (default: 0)")
+
+
+def _predict(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="FILE", help=_FILE_HELP)
+    command.add_argument("--model", required=True, type=Path, metavar="PATH", help="from `learn`")
+
+
+def _compare(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("file", nargs="?", metavar="FILE", help=f"{_FILE_HELP} (default: the sinc task)")
+    _roles(command, "the last")
+    add(
+        "--capacity",
+        type=_allowed_capacity,
+        metavar="N",
+        help="the most points kept (default: a quarter of the stream, 10 to 200; 17 for sinc)",
+    )
+    add("--test-rows", type=_count, metavar="N", help="hold out the last N (default: a tenth)")
+    add(
+        "--objective",
+        choices=tuning.OBJECTIVES,
+        metavar="NAME",
+        help=f"one of {', '.join(tuning.OBJECTIVES)} "
+        "(default: prequential for small data, else projected)",
+    )
+    add("--plot", type=_image_path, metavar="PATH", help="draw the fit or the learning curves")
+    add("--json", action="store_true", help="print JSON in place of the table")
+
+
+def _roles(command: argparse.ArgumentParser, default: str) -> None:
+    add = command.add_argument
+    add("--target", metavar="COLUMN", help=f"its name, or number from 1 (default: {default})")
+    add(
+        "--category",
+        action="append",
+        metavar="COLUMN",
+        help="an input whose numbers are codes, or are mixed with text; may be repeated",
+    )
+
+
+def _spelling(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("where the file leaves it open").add_argument
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the file's decimal mark, . or ,")
+    add("--date-order", choices=("dmy", "mdy"), help="how the file writes 01/02/2024")
+    add("--encoding", type=_encoding, metavar="NAME", help="the file's, such as cp1250")
+
+
+def _whole(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(
+            f"must be a whole number of at least {least}, not {text!r}"
+        )
+    return int(text)
+
+
+def _count(text: str) -> int:
+    return _whole(text, 1)
+
+
+def _half_life(text: str) -> float | str:
+    if text == "auto":
+        return text
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a positive number of rows or auto, not {text!r}")
+
+
+def _encoding(text: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), text)  # It refuses codecs that do not give text.
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no encoding; try cp1250 or gbk") from None
+    name = codecs.lookup(text).name
+    return "utf-8-sig" if name == "utf-8" else name
+
+
+def _allowed_capacity(text: str) -> int:
+    try:
+        return gp.SOGP(gp.kernels.RBF(), capacity=_count(text)).capacity
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _image_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in {".png", ".pdf", ".svg", ".jpg", ".jpeg"}:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in .png, .pdf, .svg or .jpg")
+    return _writable(text)
+
+
+def _model_path(text: str) -> Path:
+    if text == "-":
+        raise argparse.ArgumentTypeError("must be the path of a file, not -")
+    return _writable(text)
+
+
+def _writable(text: str) -> Path:
+    """Checked at once, so that a slip does not cost the whole run."""
+    path = Path(text)
+    try:
+        existed = path.is_symlink() or path.exists()
+        path.open("ab").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot write {text!r}: {error.strerror}") from None
+    return path
