@@ -3,6 +3,7 @@ import io
 import json
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import jax
 import numpy as np
@@ -148,6 +149,32 @@ def test_several_inputs_get_learning_curves_in_the_targets_units():
     errors, orders = (ax.lines[0].get_ydata() for ax in drawing.axes)
     np.testing.assert_allclose(errors, Y[:STREAM].std() / 2)
     np.testing.assert_array_equal(orders, info.size)
+
+
+def test_text_dates_and_gaps_become_features():
+    days = np.arange(ROWS).astype("M8[D]").astype("M8[us]")
+    side = np.array(["1", "2"], object)[np.arange(ROWS) % 2]
+    columns = {"day": days, "side": side, "size": np.r_[np.nan, X[1:, 0]]}
+    task = problem.from_table("", Table(columns, Y, "y", []), None)
+    assert task.input_names == ["day", "side", "size"]
+    assert task.X.shape[1] > 3 and np.isfinite(task.X).all()
+    assert task.X[:, 3:].std(axis=0) == pytest.approx(1)
+    restored = task.input_scale.restore(task.X)
+    np.testing.assert_allclose(restored[:, 0], np.arange(STREAM), atol=1e-9)  # in days
+    np.testing.assert_allclose(restored[1:, 2], X[1:STREAM, 0])
+
+
+def test_names_stay_text_on_the_terminal_and_in_the_picture(tmp_path):
+    name = "\x1b[2J<b>&\x9b\uffff"
+    data = tmp_path / "\x1b.csv"
+    lines = [f"{x},{y}" for (x,), y in zip(X, Y, strict=True)]
+    data.write_text("\n".join([f"x{name},y{name}", *lines]), "utf-8")
+    status, out, err = run(data, "--plot", tmp_path / "fit.svg", *QUICK)
+    assert status == 0
+    assert r"y\x1b[2J<b>&\x9b\uffff from 1 input" in out
+    assert (out + err).replace("\n", "").isprintable()
+    assert ElementTree.parse(tmp_path / "fit.svg").getroot().tag.endswith("svg")
+    assert run(data, "--target", "z")[2].rstrip().isprintable()
 
 
 def test_small_data_is_tuned_prequentially_on_every_row():

@@ -254,7 +254,7 @@ def test_target_by_name_or_number(read):
         ("y\n1,5\n2,5\n", "line 2 has 2 cells, but line 1 has 1"),
         ("t,y\n,1\nNA,2\n", "no input column"),
         ("x,y\n1,1e999\n", "nothing to learn"),
-        (",".join(["a"] * 1002) + "\n" + "1," * 1001 + "1", "line 1 has 1,002 cells.*limit"),
+        (",".join(["a"] * 10_002) + "\n" + "1," * 10_001 + "1", "line 1 has 10,002 cells.*limit"),
         ("x,t\n1,u\n2,v\n", "target 't' holds text.*--target"),
         ("x,y\n1,\n2,\n", "target 'y' holds no values"),
         ("x,d\n1,2024-01-01\n", "target 'd' holds dates"),
@@ -271,6 +271,7 @@ def test_target_by_name_or_number(read):
         ("d,y\n13/01/2024,1\n01/13/2024,2\n", "line 3, column 'd'.*not a valid date"),
         ("d,y\n2023-02-28,1\n2023-02-29,2\n", "line 3, column 'd'.*not a valid date"),
     ],
+    ids=lambda value: str(value)[:40],
 )
 def test_faults_are_named(read, content, message):
     with pytest.raises(TableError, match=r"table\.csv: .*" + message):

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxgp_online._estimators.baseline import MOST_CLASSES
 from jaxgp_online._tables.cells import TRUTHS, TableError
-
-MOST_CLASSES = 100  # Each has a GP of its own.
 
 
 class Labels:
@@ -16,7 +15,6 @@ class Labels:
     def __init__(self, target: str, classes: Iterable[Any]) -> None:
         self._target = target
         self._classes = {_key(label): label for label in classes}
-        self._most = max(MOST_CLASSES, len(self._classes))
 
     def __len__(self) -> int:
         return len(self._classes)
@@ -31,9 +29,9 @@ class Labels:
 
     def _new_class(self, value: str | float, line: int) -> str | int:
         cell = f"line {line}, column {self._target!r}: {value!r:.40}"
-        if len(self) == self._most:
+        if len(self) == MOST_CLASSES:
             raise TableError(
-                f"{cell} passes the limit of {self._most} classes; if the target is a quantity, "
+                f"{cell} passes the limit of {MOST_CLASSES} classes; if the target is a quantity, "
                 "write it as bare numbers and leave out --classify, or else merge rare classes"
             )
         if isinstance(value, float) and not (value.is_integer() and abs(value) < 2**53):

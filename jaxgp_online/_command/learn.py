@@ -46,6 +46,8 @@ def run(options: argparse.Namespace) -> None:
         *(f"{name}, {record}" for name, record in zip(lesson.titles, records, strict=True)),
         *[f"targets that counted for little, as outliers: {outliers:,}"] * (outliers > 0),
     ]
+    if lesson.classifies and len(estimator.classes_) == 1:
+        note("every row so far has the same class, so the model predicts nothing else")
     print("\n".join(map(printable, lines)))
 
 

@@ -34,7 +34,7 @@ class Lesson:
         if goes_on:
             self.inputs = model.find_inputs(saved, reader, self._targets.values())
             self._kinds = _known_kinds(reader, saved, self.inputs, options.category or ())
-            roles.note_unused(reader, [*self.inputs.values(), *self._targets.values()], note)
+            roles.note_unused(reader, {*self.inputs.values(), *self._targets.values()}, note)
         else:
             roles.check_target(reader, target, _target_kinds(self.classifies))
             self._kinds = roles.choose_inputs(reader, target, options.category or (), note)

@@ -27,8 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, OSError) as error:
         tell(f"{PROGRAM}: error: {error}")
         return 1
-    except MemoryError:
-        tell(f"{PROGRAM}: error: out of memory; lower --capacity, or give `compare` fewer rows")
+    except MemoryError as error:
+        cause = str(error) or "Lower --capacity, or give `compare` fewer rows."
+        tell(f"{PROGRAM}: error: too little memory. {cause}")
         return 1
     except KeyboardInterrupt:
         tell(f"{PROGRAM}: interrupted")

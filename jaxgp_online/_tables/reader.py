@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import IO, NamedTuple
@@ -140,10 +141,11 @@ def open_table(
 def _distinct(titles: list[str]) -> list[str]:
     """A name for each column. A repeated one gains `.1`, `.2` and so on, as in pandas."""
     names: dict[str, None] = {}
+    copies: Counter[str] = Counter()
     for i, title in enumerate(titles, 1):
-        name, copies = title or f"column {i}", 0
+        name = stem = title or f"column {i}"
         while name in names:
-            copies += 1
-            name = f"{title or f'column {i}'}.{copies}"
+            copies[stem] += 1
+            name = f"{stem}.{copies[stem]}"
         names[name] = None
     return list(names)

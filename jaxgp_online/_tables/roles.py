@@ -1,5 +1,6 @@
 """Which column is the target, and which are the inputs."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from .cells import TableError, name_key
@@ -63,15 +64,17 @@ def input_kind(column: Column, categories: Collection[Column], note: Note) -> st
 
 def match(reader: Reader, names: Sequence[str]) -> dict[str, Column]:
     """The column for each of a model's names, in any order, case or spacing."""
-    columns = reader.every_column
-    matched: dict[str, Column] = {}
-    exact = {column.name: column for column in columns}
-    titles = [column.title for column in columns]
+    wanted, exact = set(names), {column.name: column for column in reader.every_column}
+    titles, alike = Counter(column.title for column in exact.values()), defaultdict(list)
+    for column in exact.values():
+        if column.name not in wanted:
+            alike[name_key(column.title)].append(column)
+    matched = {}
     for name in names:
-        found = [exact[name]] if name in exact else _called(columns, name)
-        if len(found) > 1 or (titles.count(name) > 1 and f"{name}.1" not in names):
+        found = [exact[name]] if name in exact else alike.pop(name_key(name), [])
+        if len(found) > 1 or (titles[name] > 1 and f"{name}.1" not in wanted):
             raise TableError(f"more than one column is called {name!r}; rename all but one")
-        if found and found[0] not in matched.values() and found[0].name not in {*names} - {name}:
+        if found:
             matched[name] = found[0]
     if absent := [repr(name) for name in names if name not in matched]:
         has = f"its columns are {listed(list(exact))}" if reader.has_header else "it has no header"
@@ -82,7 +85,7 @@ def match(reader: Reader, names: Sequence[str]) -> dict[str, Column]:
     return matched
 
 
-def note_unused(reader: Reader, used: Collection[Column], note: Note) -> None:
+def note_unused(reader: Reader, used: set[Column], note: Note) -> None:
     if unused := [repr(column.name) for column in reader.columns if column not in used]:
         note(f"left out {listed(unused)}: the model has no such input")
 

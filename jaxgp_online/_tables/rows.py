@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from .cells import TableError
 from .text import LONGEST_LINE
 
-MOST_COLUMNS = 1001  # The estimators' inputs, and a target.
+MOST_COLUMNS = 10_001  # The estimators' inputs, and a target.
 _GROUP_BYTES = 8_000_000
 _CELL_BYTES = 60  # What Python needs for a string besides its letters.
 
