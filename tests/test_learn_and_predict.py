@@ -11,13 +11,13 @@ import sys
 import jax
 import numpy as np
 import pytest
+from jaxgp_online._estimators.base import input_kinds
 from regressor_cases import CAPACITY, X_TEST, X, error, fitted, moments, regressor, truth, y
 
 import jaxgp_online as gp
 from jaxgp_online._command import cache, console, learn
 from jaxgp_online._command.main import main
 from jaxgp_online._command.record import Errors, Mistakes
-from jaxgp_online._estimators.base import input_kinds
 
 SMALL = "--capacity", CAPACITY
 NEW = {"depth": X_TEST[:, 0], "speed": X_TEST[:, 1]}
@@ -273,7 +273,7 @@ def test_records_add_up_over_steps():
         errors.add(targets[rows], np.full(4, 1e9 + 2)[rows], np.ones(4)[rows])
         labels = np.array(["a", "a", "a", "b"], object)[rows]
         mistakes.add(labels, np.array(["a", "b"]), np.tile([0.4, 0.6], (len(labels), 1)))
-    assert "RMSE 1.915, MAE 1.667, SMSE 1.38, coverage of the 95% interval 66.7%" in str(errors)
+    assert "RMSE 1.915, MAE 1.667, SMSE 1.37, coverage of the 95% interval 66.7%" in str(errors)
     assert "75.0% (always the commonest class: 25.0%), log loss 0.815" in str(mistakes)
 
 

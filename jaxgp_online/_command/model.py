@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import jaxgp_online as gp
-from jaxgp_online._command.categorical import declared
 from jaxgp_online._command.console import CommandError, note
+from jaxgp_online._command.kinds import declared
 from jaxgp_online._estimators.base import input_kinds
 from jaxgp_online._tables import roles
 from jaxgp_online._tables.cells import TableError

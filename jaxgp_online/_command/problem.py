@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgp_online._command.categorical import declared
 from jaxgp_online._command.console import CommandError
+from jaxgp_online._command.kinds import declared
 from jaxgp_online._tables.table import Table
 
 SINC_CAPACITY = 17

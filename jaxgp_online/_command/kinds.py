@@ -1,8 +1,10 @@
-"""Tell an estimator which columns are categories."""
+"""Hand a column to an estimator so that it sees the kind that the reader found."""
 
 from typing import Any
 
 import numpy as np
+
+from jaxgp_online._tables.column import is_missing
 
 
 class _Categorical:
@@ -21,4 +23,6 @@ class _Categorical:
 
 
 def declared(values: np.ndarray) -> Any:
+    if is_missing(values).all():  # NaN would make it a column of numbers for good.
+        return np.full(len(values), None)
     return _Categorical(values) if values.dtype == object else values
