@@ -11,13 +11,14 @@ import sys
 import jax
 import numpy as np
 import pytest
-from jaxgp_online._estimators.base import input_kinds
 from regressor_cases import CAPACITY, X_TEST, X, error, fitted, moments, regressor, truth, y
 
 import jaxgp_online as gp
 from jaxgp_online._command import cache, console, learn
 from jaxgp_online._command.main import main
 from jaxgp_online._command.record import Errors, Mistakes
+from jaxgp_online._estimators.base import input_kinds
+from jaxgp_online._tables import reader
 
 SMALL = "--capacity", CAPACITY
 NEW = {"depth": X_TEST[:, 0], "speed": X_TEST[:, 1]}
@@ -65,6 +66,13 @@ def numbers(content, model="m.gp"):
 DATA = {"depth": X[:, 0], "speed": X[:, 1], "y": y}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def few_scored_rows():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(learn, "_MOST_SCORED", 12)
+        yield
+
+
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("learnt")):
@@ -86,15 +94,23 @@ def test_predictions_are_the_estimators():
     assert error(expected[0]) < 0.1
 
 
-def test_the_summary_scores_rows_before_they_are_learnt(made):
+def test_the_summary_scores_each_row_just_before_it_is_learnt(made):
     assert "learnt 150 rows; m.gp has now seen 150" in made[1]
-    assert "y, on 142 rows predicted before learning" in made[1]
-    shifted = {**DATA, "y": y + 0.3}
-    mean, std = numbers(table(shifted, slice(16)))
-    misses = np.abs(y[:16] + 0.3 - mean)
-    out = learnt(table(shifted, slice(16)))
+    assert "y, on 12 rows predicted just before learning" in made[1]
+    estimator, shifted, forecasts = gp.load("m.gp"), y[:12] + 0.2, []
+    for (depth, speed), target in zip(X, shifted, strict=False):
+        forecasts.append(estimator.predict_one({"depth": depth, "speed": speed}, return_std=True))
+        estimator.learn_one({"depth": depth, "speed": speed}, target)
+    mean, std = np.transpose(forecasts)
+    misses, out = np.abs(shifted - mean), learnt(table({**DATA, "y": shifted}, slice(12)))
     assert f"RMSE {np.sqrt(np.mean(misses**2)):.4g}, MAE {misses.mean():.4g}" in out
     assert f"interval {np.mean(misses < 1.96 * std):.1%}" in out
+
+
+def test_a_file_of_many_chunks_is_learnt_whole(monkeypatch):
+    monkeypatch.setattr(reader, "_CHUNK_ROWS", 16)
+    assert "on 12 rows" in learnt(table(DATA), *SMALL, model="sample.gp")
+    np.testing.assert_allclose(numbers(table(NEW), "sample.gp"), numbers(table(NEW)), rtol=1e-7)
 
 
 def test_half_and_then_the_rest_is_as_one_run():

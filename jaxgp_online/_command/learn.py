@@ -1,7 +1,7 @@
 """`learn`: a table's rows go into a new model or a saved one, which is replaced at the end."""
 
 import argparse
-from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ from jaxgp_online._command.console import CommandError, note, printable
 from jaxgp_online._command.lesson import Lesson
 from jaxgp_online._command.options import MODEL_FLAGS, spelling
 from jaxgp_online._command.record import Errors, Mistakes
-from jaxgp_online._tables.reader import Batch, open_table
+from jaxgp_online._tables.reader import open_table
 
-# Rows are predicted and then learnt in steps of this share of those learnt so far, within bounds.
-_STEP_SHARE, _LEAST_STEP, _MOST_STEP = 1 / 8, 8, 1024
+# A row is scored just before it is learnt, since on a time series even a few rows earlier would
+# overstate the error. That takes milliseconds, so only a random sample is scored.
+_MOST_SCORED = 1000
+_UNSCORED = 8  # a new model's first rows
 
 
 def run(options: argparse.Namespace) -> None:
@@ -44,8 +46,9 @@ def run(options: argparse.Namespace) -> None:
     lines = [
         f"learnt {rows:,} row{'s' * (rows > 1)}; {options.model} has now seen {_seen(estimator):,}",
         *(f"{name}, {record}" for name, record in zip(lesson.titles, records, strict=True)),
-        *[f"targets that counted for little, as outliers: {outliers:,}"] * (outliers > 0),
     ]
+    if outliers > 0:
+        lines.append(f"rows set aside as outliers: {outliers:,} (see --no-robust)")
     if lesson.classifies and len(estimator.classes_) == 1:
         note("every row so far has the same class, so the model predicts nothing else")
     print("\n".join(map(printable, lines)))
@@ -53,26 +56,28 @@ def run(options: argparse.Namespace) -> None:
 
 def _learn(estimator: Any, lesson: Lesson, rows: int) -> list:
     records: list = [Mistakes()] if lesson.classifies else [Errors() for _ in lesson.titles]
+    scored, done = _sample(max(_UNSCORED - _seen(estimator), 0), rows), 0
     with console.progress("learning", rows) as bar:
         for batch in lesson.batches():
-            for step in _steps(batch, estimator):
-                X, y = model.features(lesson.inputs, batch, step), lesson.targets_of(batch, step)
-                if model.has_learnt(estimator):
-                    _score(estimator, X, list(y.values()), records)
-                estimator.partial_fit(X, y)
-                bar.update(len(batch.lines[step]))
+            count = len(batch.lines)
+            starts = {row - done for row in scored if done <= row < done + count}
+            for start, stop in pairwise(sorted({0, *starts, count})):
+                if start in starts:
+                    _score(estimator, *lesson.examples(batch, slice(start, start + 1)), records)
+                estimator.partial_fit(*lesson.examples(batch, slice(start, stop)))
+                bar.update(stop - start)
+            done += count
     return records
 
 
-def _steps(batch: Batch, estimator: Any) -> Iterator[slice]:
-    start = 0
-    while start < len(batch.lines):
-        stop = start + int(np.clip(_STEP_SHARE * _seen(estimator), _LEAST_STEP, _MOST_STEP))
-        yield slice(start, stop)
-        start = stop
+def _sample(first: int, rows: int) -> list[int]:
+    count = max(rows - first, 0)
+    chosen = np.random.default_rng(0).choice(count, min(count, _MOST_SCORED), replace=False)
+    return (first + chosen).tolist()
 
 
-def _score(estimator: Any, X: dict, targets: list[np.ndarray], records: list) -> None:
+def _score(estimator: Any, X: dict, y: dict, records: list) -> None:
+    targets = list(y.values())
     if is_classifier(estimator):
         records[0].add(targets[0], estimator.classes_, estimator.predict_proba(X))
         return

@@ -32,13 +32,13 @@ class Lesson:
         self.classifies: bool = wanted or self._is_guess
         self.titles = [column.name for column in self._targets.values()]
         if goes_on:
-            self.inputs = model.find_inputs(saved, reader, self._targets.values())
-            self._kinds = _known_kinds(reader, saved, self.inputs, options.category or ())
-            roles.note_unused(reader, {*self.inputs.values(), *self._targets.values()}, note)
+            self._inputs = model.find_inputs(saved, reader, self._targets.values())
+            self._kinds = _known_kinds(reader, saved, self._inputs, options.category or ())
+            roles.note_unused(reader, {*self._inputs.values(), *self._targets.values()}, note)
         else:
             roles.check_target(reader, target, _target_kinds(self.classifies))
             self._kinds = roles.choose_inputs(reader, target, options.category or (), note)
-            self.inputs = {column.name: column for column in self._kinds}
+            self._inputs = {column.name: column for column in self._kinds}
         classes = saved.classes_.tolist() if goes_on and self.classifies else []
         self._labels = Labels(target.name, classes)
         is_text = isinstance(classes[0], str) if classes else target.kind != "number"
@@ -50,7 +50,7 @@ class Lesson:
         targets, rows = self._targets.values(), 0
         batches = noting_gaps(noting_times(self._reader.batches(self._kinds), note), targets, note)
         for batch in with_target(batches, targets):
-            self.targets_of(batch)
+            self._targets_of(batch, slice(None))
             rows += len(batch.lines)
         if self._is_guess and len(self._labels) > max(rows / 2, _FEW_CLASSES):
             raise TableError(
@@ -63,7 +63,11 @@ class Lesson:
     def batches(self) -> Iterator[Batch]:
         return with_target(self._reader.batches(self._kinds), self._targets.values())
 
-    def targets_of(self, batch: Batch, rows: slice = slice(None)) -> dict[Hashable, np.ndarray]:
+    def examples(self, batch: Batch, rows: slice) -> tuple[dict, dict]:
+        """X and y, as the estimator takes them."""
+        return model.features(self._inputs, batch, rows), self._targets_of(batch, rows)
+
+    def _targets_of(self, batch: Batch, rows: slice) -> dict[Hashable, np.ndarray]:
         y = {name: batch.values[column][rows] for name, column in self._targets.items()}
         if self.classifies:
             return {name: self._labels.read(cells, batch.lines[rows]) for name, cells in y.items()}

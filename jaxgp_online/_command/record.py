@@ -64,4 +64,4 @@ _TOO_FEW = "too few rows to predict any before learning it"
 
 
 def _on(count: int) -> str:
-    return f"on {count:,} row{'s' * (count > 1)} predicted before learning"
+    return f"on {count:,} row{'s' * (count > 1)} predicted just before learning"
