@@ -295,11 +295,12 @@ def test_records_add_up_over_steps():
 
 def test_compiled_programs_are_kept_in_a_folder_of_the_users_own(tmp_path, monkeypatch):
     class Config(dict):
-        jax_compilation_cache_dir, jax_enable_compilation_cache = None, True
+        values = property(lambda self: self)
         update = dict.__setitem__
 
+    settings = Config(jax_compilation_cache_dir=None, jax_enable_compilation_cache=True)
     with monkeypatch.context() as patch:
-        patch.setattr(jax, "config", settings := Config())
+        patch.setattr(jax, "config", settings)
         patch.setattr(os, "environ", {})
         patch.setattr(cache.platformdirs, "user_cache_path", lambda name: tmp_path / name)
         cache.enable()

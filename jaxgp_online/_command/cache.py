@@ -19,9 +19,9 @@ def enable() -> None:
     # A damaged entry is compiled again, which costs only time.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     settings: dict[str, object] = dict(_SETTINGS)
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         del settings["jax_compilation_cache_max_size"]  # Nothing is evicted from a user's folder.
-    elif jax.config.jax_enable_compilation_cache:
+    elif jax.config.values["jax_enable_compilation_cache"]:
         folder = platformdirs.user_cache_path(PROGRAM)
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It will hold code that runs.

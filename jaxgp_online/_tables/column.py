@@ -22,7 +22,7 @@ class Cells(NamedTuple):
     texts: Sequence[str]
     lines: np.ndarray
 
-    def describe(self, index: int | np.integer) -> str:
+    def describe(self, index: int) -> str:
         return f"line {self.lines[index]}, column {self.name!r}: {self.texts[index][:40]!r}"
 
 
@@ -155,7 +155,7 @@ class Column:
             expected = "a valid date in the column's order of day and month"
         else:
             values, expected = cell_text.durations(texts), "a time such as 18:30"
-        for row in np.flatnonzero(np.isnan(values)):
+        for row in np.flatnonzero(np.isnan(values)).tolist():
             if not MISSING.fullmatch(texts[row]):
                 cell = Cells(self.name, texts, lines).describe(row)
                 raise TableError(
