@@ -151,7 +151,7 @@ def read_options() -> argparse.Namespace:
     parser = common.parser(__doc__)
     add = parser.add_argument
     add("--release", type=Path, required=True, metavar="FOLDER", help="unpacked by `git archive`")
-    parts = f"`update` on kin40k; `fit` on {SMALL_ROWS} rows of it; `fit` on each of --names; single rows"
+    parts = f"`update`; `fit` on {SMALL_ROWS} rows; `fit` on each of --names; single rows"
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help=parts)
     add("--names", nargs="+", default=["elevators:6000", "kin40k"], help="NAME, or NAME:ROWS")
     add("--update-turns", type=int, default=9)

@@ -201,7 +201,8 @@ class OnlineEstimator(BaseEstimator):
     def _each(self, read: Callable[[Output], Any], collect: Callable = np.array) -> Any:
         """For each target. A vector from an output holds a value for each that shares it."""
         check_is_fitted(self)
-        learnt, values = self._newest(), []
+        learnt = self._newest()
+        values: list[Any] = []
         for value in map(read, learnt.outputs):
             count = learnt.targets.width // len(learnt.outputs)
             values += value.tolist()[:count] if np.ndim(value) else [value] * count

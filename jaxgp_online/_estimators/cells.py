@@ -37,7 +37,8 @@ def read_column(column: Data, kind: str) -> tuple[np.ndarray, str]:
     if kind == CATEGORY or (is_declared and kind == UNKNOWN):
         cells, kind = np.array([code_of(value) for value in values], float), CATEGORY
     elif values.dtype.kind in "biuf" and kind in (UNKNOWN, NUMBER):
-        cells, kind = values.astype(float), NUMBER
+        cells = values.astype(float)
+        kind = kind if np.isnan(cells).all() else NUMBER
     elif (own := {"M": DATE, "m": DURATION}.get(values.dtype.kind)) and kind in (UNKNOWN, own):
         cells, kind = _seconds(values), own
     else:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, validate_data
 from .._base.rows import Data, missing_as_nan
 from .cells import LARGEST, NUMBER, UNKNOWN, BadCell, read_column
 
+_PLAIN: Any = float | int | np.floating | np.int64
 _UNCHANGED = "The model is as it was before this call."
 
 
@@ -179,8 +180,8 @@ def check_length(name: str, values: np.ndarray, count: int) -> None:
         raise ValueError(f"X has {count} rows but {name} has {len(values)}. Give one for each row.")
 
 
-def is_plain(value: object) -> bool:
-    return isinstance(value, float | int | np.floating | np.int64) and -LARGEST < value < LARGEST
+def is_plain(value: Any) -> bool:
+    return isinstance(value, _PLAIN) and -LARGEST < value < LARGEST
 
 
 def _aligned(y: np.ndarray, given: Columns, learnt: Columns | None) -> tuple[Data, Columns]:

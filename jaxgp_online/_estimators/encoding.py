@@ -50,7 +50,8 @@ class Encoding(NamedTuple):
         of_kind = {kind: rows.inputs[:, np.array(kinds, str) == kind].T for kind in _EXTRA_FEATURES}
         bare = cls(
             kinds,
-            *np.zeros((2, width)),
+            np.zeros(width),
+            np.zeros(width),
             np.zeros(len(kinds)),
             None,
             tuple(Categories.of(c, rows.targets, rows.numbers) for c in of_kind[CATEGORY]),

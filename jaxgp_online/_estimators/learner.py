@@ -63,7 +63,7 @@ class Learner(NamedTuple):
         targets = table[:, width:-1].reshape(-1, *self.kept.newest.rows.targets.shape[1:])
         return Rows(table[:, :width], targets, table[:, -1], numbers, numbers >= 0)
 
-    def index(self, fit: Fit, correction: Correction) -> Index:
+    def indexed(self, fit: Fit, correction: Correction) -> Index:
         rows = merged(self.kept.rows())[0]
         return Index(fit.prepared(rows.take(rows.valid)), correction.rates)
 
@@ -152,7 +152,7 @@ def _scores(
     learner: Learner, fit: Fit, correction: Correction, settings: Settings, rows: Rows
 ) -> np.ndarray:
     """The whole predictor's squared scores on these prepared rows, each before it is learnt."""
-    index, places = learner.index(fit, correction), np.arange(rows.length)
+    index, places = learner.indexed(fit, correction), np.arange(rows.length)
     index.add(
         places, with_numbers(rows.inputs, rows.numbers), by_output(rows.targets), rows.weights
     )

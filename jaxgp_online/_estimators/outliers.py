@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from .._base.rows import Rows
+from .._base.rows import Field, Rows
 from .fit import Errors, by_output
 
 _GAP, _SENTINEL_GAP = 50.0, 4.0  # ratios of distances from the median
@@ -36,7 +36,7 @@ class Fence(NamedTuple):
     run: int = 0  # the suspects in a row, up to now
     last: float = 0.0  # the latest target
 
-    def beyond(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def beyond(self, rows: Rows) -> tuple[Field, Field]:
         """Which rows have a gross input, and which a gross target."""
         width = len(self.low) - len(self.reach)
         table = np.column_stack([rows.inputs[:, :width], rows.targets])
@@ -89,7 +89,8 @@ def judge(
     columns = zip(rows.inputs.T, ordered, strict=True)
     bounds = [_bounds(c, _MOST_GROSS_INPUTS) if use else open_ for c, use in columns]
     bounds += [_bounds(column, _MOST_GROSS_TARGETS) for column in y.T]
-    fence = Fence(*np.transpose(bounds), np.full(y.shape[1], np.inf))
+    low, high = np.transpose(bounds)
+    fence = Fence(low, high, np.full(y.shape[1], np.inf))
     inputs, targets = fence.beyond(rows)
     if _lie_together(targets & ~inputs, places):
         fence.low[-y.shape[1] :], fence.high[-y.shape[1] :] = open_

@@ -63,7 +63,7 @@ class Predictor:
         # A classifier's link was tuned on the variances as they are.
         self.calibration = 1.0 if settings.classifies else learner.calibration
         if self.correction is not None:
-            self.index = learner.index(fit, self.correction)
+            self.index = learner.indexed(fit, self.correction)
         self._width, self._is_plain = len(learner.lowest), fit.encoding.is_plain
         self._is_plain &= self._width == len(fit.encoding.kinds)
         self._start = self._tip = _Tip(0, cursor_at(fit.state), learner.fence)
@@ -111,8 +111,8 @@ class Predictor:
                 slots = index.nearest_to(point, self.count)
                 points = np.concatenate([point[None], index.points.take(slots, 0)])
                 fitted = cursor.means_near(points[:, :-1])
-                rows = index.targets.take(slots, 0), index.weights.take(slots)
-                moments = self.correction.apply(np, Neighbourhoods(points, fitted, *rows, variance))
+                rest = index.targets.take(slots, 0), index.weights.take(slots), variance
+                moments = self.correction.apply(np, Neighbourhoods(points, fitted, *rest))
         return in_target_units(self.fit, x, moments, extra, self.calibration)
 
     def _features(self, cells: np.ndarray) -> tuple[np.ndarray, float]:
@@ -135,7 +135,7 @@ class Predictor:
                 for own, others in ((points, index.points), (mean, fitted))
             ]
             rest = index.targets.take(near, 0), index.weights.take(near), variance[some, :1]
-            parts.append(correction.apply(np, Neighbourhoods(*with_query, *rest)))
+            parts.append(correction.apply(np, Neighbourhoods._make([*with_query, *rest])))
         return Moments(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _caught_up(self, pending: np.ndarray, most_single: int) -> _Tip:

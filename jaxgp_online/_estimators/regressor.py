@@ -112,6 +112,8 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             raise ValueError("Ask for return_std or return_cov, not both.")
         check_is_fitted(self)
         learnt = self._newest()
+        mean: Any
+        variance: Any
         if is_traced(X):
             mean, variance = function.predictor(learnt.outputs, learnt.task, noise, return_cov)(X)
         else:

@@ -1,6 +1,5 @@
 """The estimators as river expects them."""
 
-from collections.abc import Hashable
 from typing import Any, Self
 
 from river import base
@@ -114,5 +113,5 @@ class RiverClassifier(_Adapter, base.Classifier):
     def _multiclass(self) -> bool:
         return True
 
-    def predict_proba_one(self, x: dict, **_: Any) -> dict[Hashable, float]:
+    def predict_proba_one(self, x: dict, **_: Any) -> dict[Any, float]:
         return self.classifier.predict_proba_one(self._known(x))

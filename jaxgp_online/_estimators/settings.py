@@ -43,10 +43,13 @@ class Settings(NamedTuple):
 
     @classmethod
     def checked(cls, estimator: Any, seed: int, classifies: bool) -> "Settings":
-        given = {name: getattr(estimator, name, False) for name in _FIXED_OPTIONS.split()}
+        given: dict[str, Any] = {
+            name: getattr(estimator, name, False) for name in _FIXED_OPTIONS.split()
+        }
         one_of("method", given["method"], tuple(_METHODS))
         given["capacity"] = whole_number("capacity", given["capacity"])
         size = whole_number("reservoir_size", given["reservoir_size"], least=_LEAST_RESERVOIR)
+        given["reservoir_size"] = size
         if isinstance(given["half_life"], str):
             one_of("half_life, unless it is a number of rows,", given["half_life"], [AUTO])
         elif given["half_life"] is not None:
@@ -61,7 +64,7 @@ class Settings(NamedTuple):
         for name in ("robust", "shared"):
             if given[name] not in (True, False):
                 raise TypeError(f"{name} must be True or False, but got {given[name]!r}.")
-        settings = cls(**given | {"reservoir_size": size}, seed=seed, classifies=classifies)
+        settings = cls(**given, seed=seed, classifies=classifies)
         settings.model(
             RBF() if settings.kernel is None else settings.kernel, 1.0
         )  # checks the rest

@@ -115,6 +115,6 @@ class HostState:
         novelty = forecast.unexplained + _NUGGET * basis.variance
         if novelty <= basis.least_novelty or not basis.is_full:
             return novelty > basis.least_novelty
-        scores = np.vecdot(weights, weights, axis=0) * basis.inverse_variances + basis.unused
+        scores = np.vecdot(weights.T, weights.T) * basis.inverse_variances + basis.unused
         own_score = residual.dot(residual) / total * novelty / (total + novelty)
         return own_score > CAUTION * scores.item(scores.argmin())
