@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxgp_online._tables.column import is_missing
-
 
 class _Categorical:
     """Text with a categorical dtype. An estimator takes plain text such as "3" for a number."""
@@ -23,6 +21,4 @@ class _Categorical:
 
 
 def declared(values: np.ndarray) -> Any:
-    if is_missing(values).all():  # NaN would make it a column of numbers for good.
-        return np.full(len(values), None)
     return _Categorical(values) if values.dtype == object else values
