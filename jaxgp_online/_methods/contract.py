@@ -1,7 +1,7 @@
 """The two contracts: what the verbs need from a model, and what a method must supply."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._base.control import all_finite, precise, select, when
+from .._base.control import all_finite, leading, precise, select, when
 from .._base.parameters import (
     Parameterised,
     same_form,
@@ -41,11 +41,12 @@ class Model(Parameterised):
         """Predict one row, and then learn it if it is valid."""
 
     @abc.abstractmethod
-    def step_block(self, state: State, rows: Rows) -> tuple[State, Info, Array]:
+    def step_block(self, state: State, rows: Rows, tested: bool) -> tuple[State, Info, Array]:
         """Take the leading rows of a block all at once, with the result that `step` would give.
 
         The rows are numbered from `state.num_seen`. It stops before one that is invalid or needs
-        `step`, and returns how many it took. The info of the others is meaningless.
+        `step`, and returns how many it took. The info of the others is meaningless. If the rows are
+        `tested`, an earlier pass has found that the valid ones lead and need no `step`.
         """
 
     @abc.abstractmethod
@@ -72,6 +73,14 @@ class Forecast(NamedTuple):
     @property
     def variance(self) -> Array:
         return self.unexplained + (self.uncertain**2).sum(-1)
+
+
+class Block(NamedTuple):
+    """Some rows, each predicted as if all those before it were easy."""
+
+    info: Info
+    easy: Array  # which rows need no `step`
+    commit: Callable[[Array], Posterior]  # the posterior after the leading rows that a mask marks
 
 
 class Method(Process, Model):
@@ -104,8 +113,8 @@ class Method(Process, Model):
         """Learn a row through its site, unless it is invalid, and give its status."""
 
     @abc.abstractmethod
-    def learn_block(self, old: Posterior, rows: Rows) -> tuple[Posterior, Info, Array]:
-        """`step_block` on a posterior. It returns which rows it took, and may take none."""
+    def learn_block(self, old: Posterior, rows: Rows) -> Block:
+        """The method's part of `step_block`. It may find no row easy."""
 
     @abc.abstractmethod
     def draw_weights(self, posterior: Posterior, prior_draw: Array, key: Array) -> Array:
@@ -171,9 +180,10 @@ class Method(Process, Model):
         )
         return advanced(state, posterior, valid), info
 
-    def step_block(self, state: State, rows: Rows) -> tuple[State, Info, Array]:
-        posterior, info, taken = self.learn_block(state._posterior, rows)
-        return advanced(state, posterior, taken.sum()), info, taken.sum()
+    def step_block(self, state: State, rows: Rows, tested: bool) -> tuple[State, Info, Array]:
+        info, easy, commit = self.learn_block(state._posterior, rows)
+        taken = rows.valid if tested else leading(rows.valid & easy)
+        return advanced(state, commit(taken), taken.sum()), info, taken.sum()
 
     def merge(self, states: Sequence[State]) -> State:
         """One state of this model, from all that `states` learnt."""

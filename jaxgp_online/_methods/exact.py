@@ -3,15 +3,15 @@
 import jax.numpy as jnp
 from jax import Array
 
-from .._base.control import leading, when
+from .._base.control import when
 from .._base.linalg import restrict, sound_pivots, squared_norms
 from .._base.parameters import Values
 from .._base.rows import Rows
 from ..kernels import Kernel
 from ..likelihoods import Likelihood
-from .contract import Forecast, Method, code
+from .contract import Block, Forecast, Method, code
 from .observation import Mean
-from .state import Info, Site, Status
+from .state import Site, Status
 from .subset import ExactPosterior, SubsetMethod
 
 
@@ -49,7 +49,7 @@ class ExactGP(SubsetMethod):
         )
         return posterior, jnp.where(room, code(Status.ADDED), code(Status.FULL))
 
-    def learn_block(self, old: ExactPosterior, rows: Rows) -> tuple[ExactPosterior, Info, Array]:
+    def learn_block(self, old: ExactPosterior, rows: Rows) -> Block:
         """`_append` for a block: the Cholesky factor of its covariance orders the rows."""
         index = jnp.arange(rows.length, dtype=jnp.int32)
         room = old.points.size + index < self.capacity
@@ -63,19 +63,19 @@ class ExactGP(SubsetMethod):
         status = jnp.where(room, code(Status.ADDED), code(Status.FULL))
         info = self.block_info(rows, turns.mean, turns.variance + apart, size, status)
         sound = (~room | sound_pivots(turns.factor, forecast.prior)) & turns.are_finite(info)
-        taken = leading(rows.valid & sound & (room == room[0]))
 
-        added = taken & room
-        slots = jnp.where(added, old.points.size + index, self.capacity)  # the others are dropped
-        borders = (-forecast.explained @ old.whitener).at[index, slots].set(1, mode="drop")
-        borders = jnp.where(added[:, None], restrict(turns.inverse, added) @ borders, 0)
+        def commit(taken: Array) -> ExactPosterior:
+            added = taken & room
+            slots = jnp.where(added, old.points.size + index, self.capacity)  # the rest are dropped
+            borders = (-forecast.explained @ old.whitener).at[index, slots].set(1, mode="drop")
+            borders = jnp.where(added[:, None], restrict(turns.inverse, added) @ borders, 0)
+            return ExactPosterior(
+                old.points.insert(slots, rows, turns.sites),
+                old.weights + turns.surprise_of(added).T @ borders,
+                old.whitener.at[slots].set(borders, mode="drop"),
+                old.precision + squared_norms(borders, 0),
+                old.noise.at[slots].set(turns.noise, mode="drop"),
+                old.edits,
+            )
 
-        new = ExactPosterior(
-            old.points.insert(slots, rows, turns.sites),
-            old.weights + turns.surprise_of(added).T @ borders,
-            old.whitener.at[slots].set(borders, mode="drop"),
-            old.precision + squared_norms(borders, 0),
-            old.noise.at[slots].set(turns.noise, mode="drop"),
-            old.edits,
-        )
-        return new, info, taken
+        return Block(info, sound & (room == room[0]), commit)

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._base.control import all_finite, leading, precise, select, when
+from .._base.control import all_finite, precise, select, when
 from .._base.linalg import Edited, elimination, outer, per_row, squared_norms
 from .._base.parameters import Leaf, Values, one_of, positive, whole_number
 from .._base.rows import Rows
 from ..kernels import Kernel
 from ..likelihoods import Likelihood
-from .contract import Forecast, Method, code
+from .contract import Block, Forecast, Method, code
 from .observation import Mean
-from .state import Info, Points, Site, Status
+from .state import Points, Site, Status
 from .subset import ExactPosterior, SubsetMethod
 
 Newest = tuple[Array, Array]  # the input and the weight of a site
@@ -141,7 +141,7 @@ class POG(SubsetMethod):
         posterior = when(valid & ~unchanged, add_and_prune, posterior)
         return when(valid & self._is_stale(posterior, now), self._refresh, posterior), status
 
-    def learn_block(self, old: ExactPosterior, rows: Rows) -> tuple[ExactPosterior, Info, Array]:
+    def learn_block(self, old: ExactPosterior, rows: Rows) -> Block:
         """Rows that are removed as soon as they are added leave the posterior as it was."""
         forecast = self.forecast(old, rows.inputs, rows.numbers)
         sites = jax.vmap(self.site)(rows, forecast.mean, forecast.variance)
@@ -149,11 +149,7 @@ class POG(SubsetMethod):
         unchanged, status, _ = preview(forecast, sites, rows.numbers)
         info = self.block_info(rows, forecast.mean, forecast.variance, old.points.size, status)
         finite = jnp.isfinite(info.log_density + sites.weight + self.unit_noise / sites.weight)
-        return (
-            old,
-            info,
-            leading(rows.valid & finite & unchanged & ~self._is_stale(old, rows.numbers)),
-        )
+        return Block(info, finite & unchanged & ~self._is_stale(old, rows.numbers), lambda _: old)
 
     def _preview(
         self, posterior: ExactPosterior, forecast: Forecast, site: Site, now: Array

@@ -103,12 +103,12 @@ class Adaptive(Model):
         due = admitted if self.every == "admission" else self._is_due(offered)
         return when(learnt & due, lambda state: state.model._tuned(state), new), info
 
-    def step_block(self, state: State, rows: Rows) -> tuple[State, Info, Array]:
+    def step_block(self, state: State, rows: Rows, tested: bool) -> tuple[State, Info, Array]:
         offered = state._tuner.reservoir.offered
         index = jnp.arange(rows.length, dtype=offered.dtype)
         if self.every != "admission":
             rows = rows._replace(valid=leading(rows.valid & ~self._is_due(offered + index + 1)))
-        state, info, count = self.model.step_block(state, rows)
+        state, info, count = self.model.step_block(state, rows, tested)
         return self._offered(state, rows._replace(valid=index < count)), info, count
 
     def rebase(self, state: State) -> State:

@@ -10,14 +10,14 @@ from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import whole_number
 from .._base.rows import Data, Rows, as_matrix, numbers, require_available, working_dtype
 from .._methods import Dictionary, Info, Layout, Model, State
-from . import driver
+from . import driver, replay
 from .checks import cast_model, check_model, check_state, rows_for
 
 _CHUNK_ROWS = 4096  # enough to hide a call's overhead
 
 _start = compiled(lambda model, *arguments: model.start(*arguments), static=(1,))
 _step = jax.jit(driver.one_step)
-_run_traced = jax.jit(driver.run_traced)
+_run_traced = jax.jit(replay.run_traced)
 _run_chunk = {flag: compiled(driver.run, threads=False, in_place=flag) for flag in (False, True)}
 
 

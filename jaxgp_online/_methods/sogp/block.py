@@ -4,17 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._base.control import leading
 from ..._base.linalg import identity_like, invert_small_lower, restrict, sound_pivots
 from ..._base.rows import Rows
-from ..state import Info
+from ..contract import Block
 from .posterior import WeightPosterior
 from .row import Candidate, SparseMethod
 
 
-def learn_block(
-    model: SparseMethod, old: WeightPosterior, rows: Rows
-) -> tuple[WeightPosterior, Info, Array]:
+def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
     """A run of cheap updates as one block.
 
     Supposing that no row is admitted, the Cholesky factor of the block's covariance gives each
@@ -22,7 +19,7 @@ def learn_block(
     """
     forecast = model.forecast(old, rows.inputs, rows.numbers)
     uncertain, zeros = forecast.uncertain, jnp.zeros_like(forecast.prior)
-    covariance = uncertain @ uncertain.T
+    covariance = restrict(uncertain @ uncertain.T, rows.valid)
     earlier = jnp.tri(rows.length, k=-1, dtype=zeros.dtype)
     if not model.cheap_updates:  # no row then informs the next
         covariance, earlier = covariance * identity_like(covariance), 0 * earlier
@@ -41,17 +38,18 @@ def learn_block(
     variance = turns.variance + forecast.unexplained
     info = model.block_info(rows, turns.mean, variance, old.points.size, model.passed_over)
     sound = sound_pivots(turns.factor, jnp.diagonal(covariance)) & turns.are_finite(info)
-    taken = leading(rows.valid & sound & ~admitted & ~model.fades(rows.numbers))
 
-    new = old
-    if model.cheap_updates:
-        # Potter's update for a block. The barrier keeps a slow transpose out of the product.
+    def commit(taken: Array) -> WeightPosterior:
+        """Potter's update for a block. The barrier keeps a slow transpose out of the product."""
+        if not model.cheap_updates:
+            return old
         softened = invert_small_lower(turns.factor + jnp.diag(jnp.sqrt(turns.noise)))
-        inverse = restrict(inverse, taken)
-        gains, uncertain = (jnp.where(taken[:, None], part, 0) for part in (gains, uncertain))
-        shrink = lax.optimization_barrier(restrict(softened, taken).T) @ inverse
-        new = old._replace(
-            weights=old.weights + (turns.surprise_of(taken).T @ inverse) @ gains,
-            root=old.root - lax.optimization_barrier(uncertain.T) @ (shrink @ gains),
+        whiten = restrict(inverse, taken)
+        gained, moved = (jnp.where(taken[:, None], part, 0) for part in (gains, uncertain))
+        shrink = lax.optimization_barrier(restrict(softened, taken).T) @ whiten
+        return old._replace(
+            weights=old.weights + (turns.surprise_of(taken).T @ whiten) @ gained,
+            root=old.root - lax.optimization_barrier(moved.T) @ (shrink @ gained),
         )
-    return new, info, taken
+
+    return Block(info, sound & ~admitted & ~model.fades(rows.numbers), commit)
