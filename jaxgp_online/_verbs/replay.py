@@ -1,8 +1,10 @@
 """Derivatives of a stream. The driver's loops have no reverse mode, so a scan replays its turns."""
 
+import functools
 import math
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,64 +14,92 @@ from .._base.rows import Rows
 from .._methods import Info, State
 from . import driver
 
+_FEW_ROWS = 1500  # up to here, blocks save a whole `fit` less time than they take to compile
+_FEW_ENTRIES = 2**22  # in a matrix for each row: so few that a gradient may keep them all
 
-@jax.custom_jvp
+Scores = tuple[Array, ...]  # the fields of `Info` that have derivatives
+_recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
+
+
+class _Turns(NamedTuple):
+    """The driver's calls of `one_step` and `one_block` that took any rows, and then empty ones."""
+
+    start: Array
+    count: Array
+    alone: Array
+
+    @classmethod
+    def of(cls, places: Array, most: int) -> "_Turns":
+        edges = jnp.nonzero(places <= 0, size=most + 1, fill_value=len(places))[0]
+        return cls(edges[:-1], jnp.diff(edges), places[edges[:-1]] == driver.ALONE)
+
+
+@eqx.filter_custom_jvp
 def run_traced(state: State, rows: Rows) -> tuple[State, Info]:
     """`driver.run` on all rows, in a form that `vmap` and `grad` can transform."""
     return driver.run_recorded(state, rows)[:2]
 
 
-@run_traced.defjvp
+@run_traced.def_jvp
 def _run_jvp(primals: tuple, tangents: tuple) -> tuple:
-    return jax.jvp(_replay, primals, tangents)
+    return eqx.filter_jvp(_scan if primals[1].length <= _FEW_ROWS else _replay, primals, tangents)
 
 
-class _Turns(NamedTuple):
-    start: Array
-    count: Array
-    alone: Array
+def _scan(state: State, rows: Rows) -> tuple[State, Info]:
+    """Row by row. A gradient keeps a state for each, or else about 2 sqrt(rows) states."""
+    scan = functools.partial(lax.scan, _recomputed(driver.one_step))
+    if rows.length * state.model.method.slots**2 <= _FEW_ENTRIES:
+        return scan(state, rows)
+    state, info = lax.scan(_recomputed(scan), state, rows.blocks(_root(rows.length)))
+    return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: rows.length], info)
 
 
-def _remat(f):
-    return jax.checkpoint(f, prevent_cse=False)
+def _root(count: int) -> int:
+    return math.isqrt(count - 1) + 1
 
 
 def _replay(state: State, rows: Rows) -> tuple[State, Info]:
-    size, length = state.model.method.block_size, rows.length
+    """There are at most as many turns as rows: sqrt(rows) laps of as many turns each.
+
+    A gradient keeps the state before each lap, and before each turn of one lap. Most laps are
+    empty, and skipped.
+    """
     _, info, places = driver.run_recorded(*lax.stop_gradient((state, rows)))
-    side = math.isqrt(length - 1) + 1
-    edges = jnp.nonzero(places <= 0, size=side**2 + 1, fill_value=length)[0]
-    turns = _Turns(edges[:-1], jnp.diff(edges), places[edges[:-1]] == driver.ALONE)
-    offsets = jnp.arange(size, dtype=edges.dtype)
-    blank = driver.blank_info(rows.take(offsets))[:3]
+    side = _root(rows.length)
+    laps = jax.tree.map(lambda field: field.reshape(side, side), _Turns.of(places, side**2))
 
-    def turn(state, item):
-        block, is_step, is_block = item
+    def lap_if_any(carry: tuple, turns: _Turns) -> tuple[tuple, None]:
+        return when(turns.count[0] > 0, _recomputed(lambda c: _lap(*c, rows, turns)), carry), None
 
-        def step(carry):
-            state, info = driver.one_step(carry[0], block.take(0))
-            return state, tuple(b.at[0].set(a) for a, b in zip(info[:3], blank))
-
-        def blocked(carry):
-            state, info, _ = driver.one_block(carry[0], block, tested=True)
-            return state, info[:3]
-
-        return when(is_step, _remat(step), when(is_block, _remat(blocked), (state, blank)))
-
-    def lap(carry, turns):
-        def run(carry):
-            state, log = carry
-            used = offsets[None, :] < turns.count[:, None]
-            index = turns.start[:, None] + jnp.where(used, offsets[None, :], 0)
-            blocks = rows.take(index)
-            blocks = blocks._replace(valid=blocks.valid & used)
-            live = turns.count > 0
-            state, scores = lax.scan(_remat(turn), state, (blocks, live & turns.alone, live & ~turns.alone))
-            index = jnp.where(used, index, length)
-            return state, tuple(a.at[index].add(b, mode="drop") for a, b in zip(log, scores))
-
-        return when(turns.count[0] > 0, _remat(run), carry), None
-
-    laps = jax.tree.map(lambda a: a.reshape(side, side), turns)
-    (state, scores), _ = lax.scan(_remat(lap), (state, driver.blank_info(rows)[:3]), laps)
+    start = state, driver.blank_info(rows)[:3]
+    (state, scores), _ = lax.scan(_recomputed(lap_if_any), start, laps)
     return state, Info(*scores, *info[3:])
+
+
+def _lap(state: State, log: Scores, rows: Rows, turns: _Turns) -> tuple[State, Scores]:
+    offsets = jnp.arange(state.model.method.block_size, dtype=turns.start.dtype)[None, :]
+    used = offsets < turns.count[:, None]
+    # A turn's first row stands in for those that it left, which could put NaN in a gradient.
+    index = turns.start[:, None] + jnp.where(used, offsets, 0)
+    blocks = rows.take(index)
+    blocks = blocks._replace(valid=blocks.valid & used)
+    kinds = used[:, 0] & turns.alone, used[:, 0] & ~turns.alone
+    state, scores = lax.scan(_recomputed(_turn), state, (blocks, *kinds))
+    index = jnp.where(used, index, rows.length)
+    return state, jax.tree.map(lambda a, b: a.at[index].add(b, mode="drop"), log, scores)
+
+
+def _turn(state: State, turn: tuple[Rows, Array, Array]) -> tuple[State, Scores]:
+    """Each branch is recomputed within itself, or the other would fill its residuals with zeros."""
+    rows, is_step, is_block = turn
+    blank = driver.blank_info(rows)[:3]
+
+    def step(carry: tuple) -> tuple[State, Scores]:
+        state, info = driver.one_step(carry[0], rows.take(0))
+        return state, jax.tree.map(lambda a, b: a.at[0].set(b), blank, info[:3])
+
+    def block(carry: tuple) -> tuple[State, Scores]:
+        state, info, _ = driver.one_block(carry[0], rows, tested=True)
+        return state, info[:3]
+
+    return when(is_step, _recomputed(step), when(is_block, _recomputed(block), (state, blank)))
