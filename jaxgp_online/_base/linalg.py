@@ -1,10 +1,10 @@
 """Square-root linear algebra on fixed-size matrices whose unused rows and columns are zero."""
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import DTypeLike
@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from .control import all_finite, precise
 
 Outer = tuple[Array, Array]  # the two vectors of an outer product
+BLOCK_ROWS = 32  # the width of XLA's widest product kernel on a CPU
 
 
 def by_precision(dtype: DTypeLike, *, float64: float, float32: float) -> float:
@@ -92,9 +93,10 @@ def invert_small_lower(factor: Array) -> Array:
     size = len(factor)
     if size**2 < 1024:
         return invert_lower(factor)
-    strips = identity_like(factor).reshape(size, 4, -1)
-    solve = functools.partial(solve_triangular, factor, lower=True)
-    return jax.vmap(solve, in_axes=1, out_axes=1)(strips).reshape(size, size)
+    strips = np.eye(size, dtype=factor.dtype).reshape(size, 2, -1).swapaxes(0, 1)
+    # Given one factor for both strips, JAX would join them again.
+    solved = solve_triangular(jnp.broadcast_to(factor, (2, size, size)), strips, lower=True)
+    return solved.swapaxes(0, 1).reshape(size, size)
 
 
 def inverse_root(matrix: Array, mask: Array) -> Array:
@@ -108,9 +110,19 @@ def squared_norms(matrix: Array, axis: int) -> Array:
     return ones @ (matrix * matrix) if axis == 0 else (matrix * matrix) @ ones
 
 
+def transposed(matrix: Array) -> Array:
+    """A transpose that XLA may not fold into a product, whose slow path that would choose."""
+    return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
+
+
 def applied_to_rows(matrix: Array, rows: Array) -> Array:
-    """rows @ matrix.T. For one row, XLA is several times faster with the matrix on the left."""
-    return (matrix @ rows[0])[None] if rows.shape[0] == 1 else rows @ matrix.T
+    """rows @ matrix.T. XLA repacks the right factor, so for few rows the matrix goes on the left."""
+    count = rows.shape[0]
+    if count == 1:
+        return (matrix @ rows[0])[None]
+    if isinstance(count, int) and 2 * count < len(matrix) and count <= BLOCK_ROWS:
+        return transposed(matrix @ transposed(rows))
+    return rows @ matrix.T
 
 
 class Edited(NamedTuple):

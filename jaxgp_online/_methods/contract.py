@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._base.control import all_finite, leading, precise, select, when
+from .._base.linalg import BLOCK_ROWS
 from .._base.parameters import (
     Parameterised,
     same_form,
@@ -144,7 +145,7 @@ class Method(Process, Model):
 
     @property
     def block_size(self) -> int:
-        return 16 if self.capacity < 64 else 28  # whole vector lanes, and under 1,024 entries
+        return 16 if self.capacity < 64 else BLOCK_ROWS
 
     @property
     def works_in_place(self) -> bool:

@@ -63,10 +63,5 @@ class SOGP(SparseMethod):
         self.cheap_updates = bool(cheap_updates)
 
     @property
-    def block_size(self) -> int:
-        # XLA spreads a large dictionary's products over threads, which longer blocks wake less.
-        return 56 if self.capacity >= 300 else super().block_size
-
-    @property
     def works_in_place(self) -> bool:
         return self.capacity >= 128

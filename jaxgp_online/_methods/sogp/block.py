@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from ..._base.linalg import identity_like, invert_small_lower, restrict, sound_pivots
+from ..._base.linalg import identity_like, invert_small_lower, restrict, sound_pivots, transposed
 from ..._base.rows import Rows
 from ..contract import Block
 from .posterior import WeightPosterior
@@ -40,16 +40,16 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
     sound = sound_pivots(turns.factor, jnp.diagonal(covariance)) & turns.are_finite(info)
 
     def commit(taken: Array) -> WeightPosterior:
-        """Potter's update for a block. The barrier keeps a slow transpose out of the product."""
+        """Potter's update for a block."""
         if not model.cheap_updates:
             return old
         softened = invert_small_lower(turns.factor + jnp.diag(jnp.sqrt(turns.noise)))
         whiten = restrict(inverse, taken)
         gained, moved = (jnp.where(taken[:, None], part, 0) for part in (gains, uncertain))
-        shrink = lax.optimization_barrier(restrict(softened, taken).T) @ whiten
+        shrink = transposed(restrict(softened, taken)) @ whiten
         return old._replace(
             weights=old.weights + (turns.surprise_of(taken).T @ whiten) @ gained,
-            root=old.root - lax.optimization_barrier(moved.T) @ (shrink @ gained),
+            root=old.root - transposed(moved) @ (shrink @ gained),
         )
 
     return Block(info, sound & ~admitted & ~model.fades(rows.numbers), commit)
