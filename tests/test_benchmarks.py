@@ -196,7 +196,10 @@ def test_sinc_task(run):
 @pytest.mark.skipif(not HAS_CC, reason="the yardstick needs a C compiler")
 def test_speed(run):
     (table,) = run("speed")
-    assert [row["path"] for row in table] == ["C", "SOGP update", "POG update", "SOGP absorb"]
+    updates = ["update", "update in float32", "update in a caller's jit"]
+    sogp = [f"SOGP {name}" for name in (*updates, "value and gradient", "absorb")]
+    assert [row["path"] for row in table] == ["C", *sogp, "POG update"]
+    assert_between(table[1:], "time over update", 0)
     assert_between(table, "µs per row", 0)
     assert_between(table, "time over C", 0)
 

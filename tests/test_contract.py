@@ -227,13 +227,13 @@ def test_float32_programs_promote_strictly_and_multiply_precisely(name):
     assert_products_are_precise(lowered)
 
 
-@pytest.mark.parametrize("name", ["sogp-half-life", "pog-half-life"])
-def test_gradient_programs_promote_strictly_and_multiply_precisely(name):
+@pytest.mark.parametrize(("name", "count"), [("sogp-half-life", 1600), ("pog-half-life", 5)])
+def test_gradient_programs_promote_strictly_and_multiply_precisely(name, count):
     def score(model, inputs, targets):
         return updated(model, inputs, targets)[1].log_density.sum()
 
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
-        lowered = jax.jit(jax.grad(score)).lower(MODELS[name], np.ones((5, 3)), np.ones(5))
+        lowered = jax.jit(jax.grad(score)).lower(MODELS[name], np.ones((count, 3)), np.ones(count))
     assert_products_are_precise(lowered)
 
 

@@ -24,13 +24,14 @@ from feature_cases import (
     start,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import assert_products_are_precise, assert_trees_close, kept_rows
+from oracles import assert_products_are_precise, assert_trees_close, gram, kept_rows
 
 import jaxgp_online as gp
 
 each_case = pytest.mark.parametrize(("method", "kind"), CASES)
 each_method = pytest.mark.parametrize("method", METHODS)
 FEW, FIRST, SECOND = slice(CAPACITY), slice(5), slice(5, CAPACITY)
+LONG = 1600  # rows: enough to be differentiated in blocks
 RBF, StudentT, Bernoulli = gp.kernels.RBF, gp.likelihoods.StudentT, gp.likelihoods.Bernoulli
 
 
@@ -169,10 +170,13 @@ def test_draws_follow_the_posterior_and_outputs_are_independent():
     assert_allclose((scores[..., 0] * scores[..., 1]).mean(axis=0), 0, atol=0.17)
 
 
-@pytest.mark.parametrize(("method", "kind"), [CASES[0], CASES[1], *CASES[4:6], *CASES[7:8]])
-def test_gradients_match_finite_differences(method, kind):
+@pytest.mark.parametrize(
+    ("method", "kind", "count"),
+    [(*CASES[0], LONG), *((*case, 120) for case in (CASES[1], *CASES[4:6], CASES[7]))],
+)
+def test_gradients_match_finite_differences(method, kind, count):
     """In every leaf of the model and in the weights, past a skipped row and POG's refresh."""
-    inputs, targets, weights = (part[:120].copy() for part in rows(kind))
+    inputs, targets, weights = rows(kind, np.arange(count) % len(X))
     targets[20] = np.nan
 
     def score(model, weights):
@@ -185,6 +189,23 @@ def test_gradients_match_finite_differences(method, kind):
         up, down = (score(*jax.tree.map(move, at, nudge)) for move in (np.add, np.subtract))
         slope = sum(map(np.vdot, jax.tree.leaves(gradient), jax.tree.leaves(nudge)))
         assert_allclose(slope, (up - down) / 2, rtol=1e-4)
+
+
+def test_second_derivatives_of_a_long_stream_under_vmap():
+    """All but a few rows have no weight, so the oracle is the dense GP of those."""
+    inputs, targets, _ = rows("student", np.arange(LONG) % len(X))
+    weights = np.zeros(LONG)
+    weights[[*range(8), 500, 501, 900, -1]] = 1
+
+    def score(noise):
+        exact = gp.ExactGP(RBF(), noise, capacity=CAPACITY)
+        return CAPACITY * gp.objectives.prequential(exact, inputs, targets, weights)
+
+    noises, quickly = np.array([0.1, 0.7]), {"xla_backend_optimization_level": 0}
+    curvatures = jax.jit(jax.vmap(jax.hessian(score)), compiler_options=quickly)(noises)
+    spectrum, vectors = np.linalg.eigh(gram(RBF(), inputs[weights > 0]))
+    totals, squares = spectrum + noises[:, None], (targets[weights > 0] @ vectors) ** 2
+    assert_allclose(curvatures, (0.5 / totals**2 - squares / totals**3).sum(axis=1), rtol=1e-7)
 
 
 @pytest.mark.parametrize("kind", ["gaussian", *LIKELIHOODS])

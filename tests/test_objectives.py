@@ -138,12 +138,20 @@ def test_a_batch_with_no_finite_row_scores_zero(name, method):
 
 
 @pytest.mark.parametrize("method", MODELS)
-def test_gradient_memory_does_not_hold_a_matrix_for_each_row(method):
-    count, capacity = 10_000, 100
-    model = MODELS[method].replace(capacity=capacity)
-    compiled = differentiated("prequential").lower(model, *rows(count)).compile()
+def test_gradient_of_a_long_stream_is_right_and_holds_no_matrix_for_each_row(method):
+    """Such a stream is differentiated in blocks, which here break off at bad rows too."""
+    count, capacity = 2500, 80
+    model, (X, y) = MODELS[method].replace(capacity=capacity), rows(count)
+    X[[0, 1000], 1], y[[1001, 1700, -1]] = np.nan, np.inf
+    compiled = differentiated("prequential").lower(model, X, y).compile()
     matrices = compiled.memory_analysis().temp_size_in_bytes / (8 * capacity**2)
     assert matrices < 8 * np.sqrt(count)
+
+    start, rebuild = ravel_pytree(model)
+    nudge = 1e-7 * np.random.default_rng(0).normal(size=len(start))
+    here, up, down = (compiled(rebuild(start + h), X, y) for h in (0, nudge, -nudge))
+    slope = ravel_pytree(here[1])[0] @ nudge
+    np.testing.assert_allclose(slope, (up[0] - down[0]) / 2, rtol=1e-4)
 
 
 def test_exact_takes_lists_and_column_targets_and_keeps_float32():

@@ -90,6 +90,14 @@ def when(condition: Array, action: Callable[[Carry], Carry], carry: Carry) -> Ca
     return lax.cond(unvmap_any(condition), per_lane, lambda same: same, carry)
 
 
+def recomputed(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
+    """`function` within a scan, whose gradient keeps its arguments and nothing else.
+
+    This also suits a rare action of `when`, or else zeros would stand in for all that it keeps.
+    """
+    return jax.checkpoint(function, prevent_cse=False)
+
+
 def select(condition: Array, chosen: Carry, otherwise: Carry) -> Carry:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._base.control import all_finite, precise, select, when
+from .._base.control import all_finite, precise, recomputed, select, when
 from .._base.linalg import Edited, elimination, outer, per_row, squared_norms
 from .._base.parameters import Leaf, Values, one_of, positive, whole_number
 from .._base.rows import Rows
@@ -139,7 +139,8 @@ class POG(SubsetMethod):
             )
 
         posterior = when(valid & ~unchanged, add_and_prune, posterior)
-        return when(valid & self._is_stale(posterior, now), self._refresh, posterior), status
+        stale = valid & self._is_stale(posterior, now)
+        return when(stale, recomputed(lambda p: self._refresh(p)), posterior), status
 
     def learn_block(self, old: ExactPosterior, rows: Rows) -> Block:
         """Rows that are removed as soon as they are added leave the posterior as it was."""
@@ -323,12 +324,13 @@ _prune = jax.custom_jvp(_dhmp)
 def _prune_jvp(primals: tuple, tangents: tuple) -> tuple[ExactPosterior, ExactPosterior]:
     """A `while_loop` has no reverse mode, so replay its choices in a form that has."""
     _, grown, _, _, first, _ = frozen = lax.stop_gradient(primals)
-    kept = _dhmp(*frozen).points
-    removed = grown.points.size - kept.size
+    kept = _dhmp(*frozen)
+    removed = grown.points.size - kept.points.size
 
     def replay(model: POG, posterior: ExactPosterior) -> ExactPosterior:
         posterior = when(removed == 1, lambda p: _remove(p, first.slot), posterior)
-        pruned = posterior.points._replace(mask=kept.mask)
-        return when(removed > 1, lambda _: model._factor(pruned), posterior)
+        pruned = posterior.points._replace(mask=kept.points.mask)
+        posterior = when(removed > 1, recomputed(lambda _: model._factor(pruned)), posterior)
+        return posterior._replace(edits=kept.edits)  # so that it refreshes at the same rows
 
     return jax.jvp(replay, primals[:2], tangents[:2])

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._base.control import when
+from .._base.control import recomputed, when
 from .._base.rows import Rows
 from .._methods import Info, State
 from . import driver
@@ -18,7 +18,6 @@ _FEW_ROWS = 1500  # up to here, blocks save a whole `fit` less time than they ta
 _FEW_ENTRIES = 2**22  # in a matrix for each row: so few that a gradient may keep them all
 
 Scores = tuple[Array, ...]  # the fields of `Info` that have derivatives
-_recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
 class _Turns(NamedTuple):
@@ -47,10 +46,10 @@ def _run_jvp(primals: tuple, tangents: tuple) -> tuple:
 
 def _scan(state: State, rows: Rows) -> tuple[State, Info]:
     """Row by row. A gradient keeps a state for each, or else about 2 sqrt(rows) states."""
-    scan = functools.partial(lax.scan, _recomputed(driver.one_step))
+    scan = functools.partial(lax.scan, recomputed(driver.one_step))
     if rows.length * state.model.method.slots**2 <= _FEW_ENTRIES:
         return scan(state, rows)
-    state, info = lax.scan(_recomputed(scan), state, rows.blocks(_root(rows.length)))
+    state, info = lax.scan(recomputed(scan), state, rows.blocks(_root(rows.length)))
     return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: rows.length], info)
 
 
@@ -69,10 +68,10 @@ def _replay(state: State, rows: Rows) -> tuple[State, Info]:
     laps = jax.tree.map(lambda field: field.reshape(side, side), _Turns.of(places, side**2))
 
     def lap_if_any(carry: tuple, turns: _Turns) -> tuple[tuple, None]:
-        return when(turns.count[0] > 0, _recomputed(lambda c: _lap(*c, rows, turns)), carry), None
+        return when(turns.count[0] > 0, recomputed(lambda c: _lap(*c, rows, turns)), carry), None
 
     start = state, driver.blank_info(rows)[:3]
-    (state, scores), _ = lax.scan(_recomputed(lap_if_any), start, laps)
+    (state, scores), _ = lax.scan(recomputed(lap_if_any), start, laps)
     return state, Info(*scores, *info[3:])
 
 
@@ -84,13 +83,12 @@ def _lap(state: State, log: Scores, rows: Rows, turns: _Turns) -> tuple[State, S
     blocks = rows.take(index)
     blocks = blocks._replace(valid=blocks.valid & used)
     kinds = used[:, 0] & turns.alone, used[:, 0] & ~turns.alone
-    state, scores = lax.scan(_recomputed(_turn), state, (blocks, *kinds))
+    state, scores = lax.scan(recomputed(_turn), state, (blocks, *kinds))
     index = jnp.where(used, index, rows.length)
     return state, jax.tree.map(lambda a, b: a.at[index].add(b, mode="drop"), log, scores)
 
 
 def _turn(state: State, turn: tuple[Rows, Array, Array]) -> tuple[State, Scores]:
-    """Each branch is recomputed within itself, or the other would fill its residuals with zeros."""
     rows, is_step, is_block = turn
     blank = driver.blank_info(rows)[:3]
 
@@ -102,4 +100,4 @@ def _turn(state: State, turn: tuple[Rows, Array, Array]) -> tuple[State, Scores]
         state, info, _ = driver.one_block(carry[0], rows, tested=True)
         return state, info[:3]
 
-    return when(is_step, _recomputed(step), when(is_block, _recomputed(block), (state, blank)))
+    return when(is_step, recomputed(step), when(is_block, recomputed(block), (state, blank)))
