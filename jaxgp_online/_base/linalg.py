@@ -115,26 +115,13 @@ def transposed(matrix: Array) -> Array:
     return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
 
 
-@jax.custom_jvp
-def product(left: Array, right: Array) -> Array:
-    """left @ right, whose gradient also keeps off that path."""
-    return left @ right
-
-
-@product.defjvp
-@precise
-def _product_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
-    (left, right), (d_left, d_right) = primals, tangents
-    return product(left, right), d_left @ right + transposed(left).T @ d_right
-
-
 def applied_to_rows(matrix: Array, rows: Array) -> Array:
     """rows @ matrix.T. XLA repacks the right factor, so that should be the small one."""
     count = rows.shape[0]
     if count == 1:
         return (matrix @ rows[0])[None]
     if isinstance(count, int) and 2 * count < len(matrix) and count <= BLOCK_ROWS:
-        return transposed(product(matrix, transposed(rows)))
+        return transposed(matrix @ transposed(rows))
     return rows @ matrix.T
 
 

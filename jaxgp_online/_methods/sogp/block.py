@@ -4,14 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..._base.linalg import (
-    identity_like,
-    invert_small_lower,
-    product,
-    restrict,
-    sound_pivots,
-    transposed,
-)
+from ..._base.linalg import identity_like, invert_small_lower, restrict, sound_pivots, transposed
 from ..._base.rows import Rows
 from ..contract import Block
 from .posterior import WeightPosterior
@@ -32,7 +25,7 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
         covariance, earlier = covariance * identity_like(covariance), 0 * earlier
     turns = model.in_turn(rows, forecast.mean, covariance, forecast.unexplained, zeros)
     inverse, deviation = turns.inverse, jnp.diagonal(turns.factor)
-    gains = product(uncertain, old.root)  # each row's, were it the first
+    gains = uncertain @ old.root  # each row's, were it the first
     learnt_before = jnp.einsum("ts,s...->t...s", earlier, turns.surprise) @ inverse
     candidates = Candidate(
         forecast,
@@ -56,7 +49,7 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
         shrink = transposed(restrict(softened, taken)) @ whiten
         return old._replace(
             weights=old.weights + (turns.surprise_of(taken).T @ whiten) @ gained,
-            root=old.root - product(transposed(moved), shrink @ gained),
+            root=old.root - transposed(moved) @ (shrink @ gained),
         )
 
     return Block(info, sound & ~admitted & ~model.fades(rows.numbers), commit)
