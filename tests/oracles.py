@@ -127,6 +127,7 @@ def _delete(alpha, C, Q, j):
 
 # Every new model structure, capacity or shape costs seconds to compile, so the tests share these.
 CAPACITY, ROWS, NOISE = 50, 300, 0.01
+QUICKLY = {"xla_backend_optimization_level": 0}  # where compiling takes far longer than running
 
 
 def surface(X):

@@ -14,6 +14,7 @@ from oracles import (
     CAPACITY,
     MODELS,
     NOISE,
+    QUICKLY,
     ROWS,
     assert_products_are_precise,
     assert_trees_close,
@@ -187,7 +188,7 @@ def test_gradient_through_update_matches_finite_differences(name):
         return info.log_density.sum() + sum(gp.predict(state, X_TEST)).sum()
 
     at = [np.log(0.7), np.log(NOISE), inputs, targets]
-    gradients = jax.jit(jax.grad(score, argnums=(0, 1, 2, 3)))(*at)
+    gradients = jax.jit(jax.grad(score, argnums=(0, 1, 2, 3)), compiler_options=QUICKLY)(*at)
     for index, gradient in enumerate(gradients):
         nudge = 1e-6 * np.random.default_rng(0).normal(size=gradient.shape)
         up, down = (score(*at[:index], at[index] + h, *at[index + 1 :]) for h in (nudge, -nudge))

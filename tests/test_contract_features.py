@@ -24,7 +24,7 @@ from feature_cases import (
     start,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import assert_products_are_precise, assert_trees_close, gram, kept_rows
+from oracles import QUICKLY, assert_products_are_precise, assert_trees_close, gram, kept_rows
 
 import jaxgp_online as gp
 
@@ -183,7 +183,7 @@ def test_gradients_match_finite_differences(method, kind, count):
         return gp.update(start(model), inputs, targets, weights)[1].log_density.sum()
 
     at, rng = (model(method, kind), weights), np.random.default_rng(0)
-    gradient = jax.jit(jax.grad(score, (0, 1)))(*at)
+    gradient = jax.jit(jax.grad(score, (0, 1)), compiler_options=QUICKLY)(*at)
     for _ in range(3):
         nudge = jax.tree.map(lambda leaf: 1e-6 * rng.normal(size=np.shape(leaf)), at)
         up, down = (score(*jax.tree.map(move, at, nudge)) for move in (np.add, np.subtract))
@@ -201,8 +201,8 @@ def test_second_derivatives_of_a_long_stream_under_vmap():
         exact = gp.ExactGP(RBF(), noise, capacity=CAPACITY)
         return CAPACITY * gp.objectives.prequential(exact, inputs, targets, weights)
 
-    noises, quickly = np.array([0.1, 0.7]), {"xla_backend_optimization_level": 0}
-    curvatures = jax.jit(jax.vmap(jax.hessian(score)), compiler_options=quickly)(noises)
+    noises = np.array([0.1, 0.7])
+    curvatures = jax.jit(jax.vmap(jax.hessian(score)), compiler_options=QUICKLY)(noises)
     spectrum, vectors = np.linalg.eigh(gram(RBF(), inputs[weights > 0]))
     totals, squares = spectrum + noises[:, None], (targets[weights > 0] @ vectors) ** 2
     assert_allclose(curvatures, (0.5 / totals**2 - squares / totals**3).sum(axis=1), rtol=1e-7)

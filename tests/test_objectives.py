@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from oracles import dense_log_likelihood
+from oracles import QUICKLY, dense_log_likelihood
 
 import jaxgp_online as gp
 from jaxgp_online import objectives
@@ -41,8 +41,7 @@ def with_gaps(X, y):
 
 @functools.cache
 def differentiated(name):
-    quickly = {"xla_backend_optimization_level": 0}  # compiling takes far longer than running
-    return jax.jit(jax.value_and_grad(getattr(objectives, name)), compiler_options=quickly)
+    return jax.jit(jax.value_and_grad(getattr(objectives, name)), compiler_options=QUICKLY)
 
 
 def stream(model, X, y):

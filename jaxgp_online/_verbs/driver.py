@@ -69,7 +69,8 @@ def _run(state: State, rows: Rows, count: Field) -> tuple[State, Info, Array]:
 
     carry = state, (blank_info(rows), jnp.zeros(rows.length, jnp.int32)), jnp.int32(0)
     state, log, _ = lax.while_loop(lambda carry: carry[2] < count, blocks_then_steps, carry)
-    return state, *jax.tree.map(lambda column: column[:length], log)
+    info, places = jax.tree.map(lambda column: column[:length], log)
+    return state, info, places
 
 
 def blank_info(rows: Rows) -> Info:

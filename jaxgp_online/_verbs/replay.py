@@ -24,7 +24,7 @@ class _Turns(NamedTuple):
     """The driver's calls of `one_step` and `one_block` that took any rows, and then empty ones."""
 
     start: Array
-    count: Array
+    taken: Array
     alone: Array
 
     @classmethod
@@ -68,16 +68,19 @@ def _replay(state: State, rows: Rows) -> tuple[State, Info]:
     laps = jax.tree.map(lambda field: field.reshape(side, side), _Turns.of(places, side**2))
 
     def lap_if_any(carry: tuple, turns: _Turns) -> tuple[tuple, None]:
-        return when(turns.count[0] > 0, recomputed(lambda c: _lap(*c, rows, turns)), carry), None
+        lap = recomputed(functools.partial(_lap, rows, turns))
+        return when(turns.taken[0] > 0, lap, carry), None
 
     start = state, driver.blank_info(rows)[:3]
     (state, scores), _ = lax.scan(recomputed(lap_if_any), start, laps)
     return state, Info(*scores, *info[3:])
 
 
-def _lap(state: State, log: Scores, rows: Rows, turns: _Turns) -> tuple[State, Scores]:
+def _lap(rows: Rows, turns: _Turns, carry: tuple) -> tuple[State, Scores]:
+    """Replay `turns`, and enter their scores in the whole stream's log."""
+    state, log = carry
     offsets = jnp.arange(state.model.method.block_size, dtype=turns.start.dtype)[None, :]
-    used = offsets < turns.count[:, None]
+    used = offsets < turns.taken[:, None]
     # A turn's first row stands in for those that it left, which could put NaN in a gradient.
     index = turns.start[:, None] + jnp.where(used, offsets, 0)
     blocks = rows.take(index)
@@ -90,7 +93,7 @@ def _lap(state: State, log: Scores, rows: Rows, turns: _Turns) -> tuple[State, S
 
 def _turn(state: State, turn: tuple[Rows, Array, Array]) -> tuple[State, Scores]:
     rows, is_step, is_block = turn
-    blank = driver.blank_info(rows)[:3]
+    blank: Scores = driver.blank_info(rows)[:3]
 
     def step(carry: tuple) -> tuple[State, Scores]:
         state, info = driver.one_step(carry[0], rows.take(0))
