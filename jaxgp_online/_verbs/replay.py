@@ -47,9 +47,10 @@ def _run_jvp(primals: tuple, tangents: tuple) -> tuple:
 def _scan(state: State, rows: Rows) -> tuple[State, Info]:
     """Row by row. A gradient keeps a state for each, or else about 2 sqrt(rows) states."""
     scan = functools.partial(lax.scan, recomputed(driver.one_step))
-    if rows.length * state.model.method.slots**2 <= _FEW_ENTRIES:
-        return scan(state, rows)
-    state, info = lax.scan(recomputed(scan), state, rows.blocks(_root(rows.length)))
+    few = rows.length * state.model.method.slots**2 <= _FEW_ENTRIES
+    blocks = rows.blocks(rows.length if few else _root(rows.length))
+    state, info = lax.scan(scan if few else recomputed(scan), state, blocks)
+    # Under `vmap`, the reshape also puts the lanes first, where `run_traced` has them.
     return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: rows.length], info)
 
 
