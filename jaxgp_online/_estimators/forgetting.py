@@ -6,14 +6,13 @@ from .._base.rows import Rows
 from .fit import Fit
 from .kept import clocks
 from .monitor import RECORDED_ROWS
-from .retuning import Occasion, Trial, refit, replayed_rows
+from .retuning import ENDLESS, Occasion, Trial, refit, replayed_rows
 from .settings import Settings
 
 LEAST_ROWS = 512
 _FIRST_CHOICES = (100.0, 900.0, 8100.0)
 _SHORTEST, _LONGEST, _STEP = 30.0, 25_000.0, 3.0
 _LEAST_ROOM, _ROWS_PER_POINT = 0.4, 10
-_ENDLESS = 1e9  # stands for none, but is judged row by row as the others are
 _CLEAR_ERRORS = 2.5  # standard errors
 _LARGEST_SHARE = 20.0  # of the typical squared error, so that a few rows do not decide
 
@@ -44,11 +43,9 @@ def choose_half_life(
         ages = rows.numbers[-1] - judged
         live = np.r_[record[::-1], np.full(ages.max() + 1, np.nan)][ages]
         live = live * np.mean(occasion.old.baseline.scale**2)
-        helps = _is_better(errors[best], live) and _is_better(
-            errors[best], squared_errors(_ENDLESS)
-        )
+        helps = _is_better(errors[best], live) and _is_better(errors[best], squared_errors(ENDLESS))
         return best if helps else None
-    is_needless = best >= current and squared_errors(_ENDLESS).mean() < errors[best].mean()
+    is_needless = best >= current and squared_errors(ENDLESS).mean() < errors[best].mean()
     return None if is_needless else best
 
 

@@ -23,6 +23,7 @@ from .settings import LEAST_NOVELTY, Settings
 EXACT_ROWS = 512  # an evaluation on twice as many costs as much as a sparse one on thousands
 IN_TURN_ROWS = 512  # the newest, on which a fit that fades can be tried row by row
 UNORDERED_ROWS = 64  # up to which the order of the rows makes no difference
+ENDLESS = 1e9  # a half-life that stands for none, but runs the same compiled code as any other
 _LEAST_TUNED_ROWS = 4  # one for each of level, size, lengthscale and noise
 _ROWS_PER_FEATURE = 16  # below which lengthscales overfit, and rows are held out to show it
 _DICTIONARY_ROWS = 2048  # after which swaps are rare
@@ -108,11 +109,16 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
     starts = [old.state] if old and old.half_life is None else []
     is_sparse = is_large and settings.method == "sogp"
     is_stuck = old is not None and old.noise > 0.9 * target_variance(sample.targets)
+    if half_life is not None:
+        is_settled = old is not None and not occasion.drifted and not is_stuck
+        # Faded rows say so little that a search from afar often ends far too smooth.
+        unfaded = [] if is_settled else [_tune_unfaded(settings, current, sample)]
+        models = (_tune_exactly(settings, m, sample, restarts=False) for m in [current, *unfaded])
+        return _with_costs(min((replay(m, held) for m in models), key=_in_target_units), tuned_on)
     if not (is_sparse and starts) or occasion.drifted or is_stuck:
-        is_settled = old is not None and half_life is not None and not occasion.drifted
-        current = _tune_exactly(settings, current, sample, restarts=is_stuck or not is_settled)
+        current = _tune_exactly(settings, current, sample)
     trials = [] if is_sparse else [replay(current, held)]
-    if not is_sparse and (half_life is not None or not _is_undersized(trials[0])):
+    if not is_sparse and not _is_undersized(trials[0]):
         return _with_costs(trials[0], tuned_on)
     if settings.method == "pog":  # it will predict from no more rows than its capacity
         few = random_subset(sample, settings.capacity, settings.seed)
@@ -183,6 +189,12 @@ def _tune_exactly(settings: Settings, current: Method, rows: Rows, restarts: boo
     return search.tune_exactly(settings.spaces(rows), current, some, restarts=restarts)
 
 
+def _tune_unfaded(settings: Settings, current: Method, rows: Rows) -> Method:
+    endless = settings._replace(half_life=ENDLESS)
+    best = _tune_exactly(endless, endless.model(current.kernel, current.noise_variance), rows)
+    return settings.model(best.kernel, best.noise_variance)
+
+
 def _tune_sparsely(
     settings: Settings, current: Method, starts: list[State], rows: Rows, occasion: Occasion
 ) -> State:
@@ -246,6 +258,12 @@ def _replay(empty: Fit, rows: Rows, seed: int, held: np.ndarray | None) -> Trial
         learnt = rows.take(rows.valid)
         if learnt.length <= UNORDERED_ROWS:
             learnt = learnt.take(_canonical_order(learnt, seed))
+        elif not isinstance(empty.state.model, SOGP):  # it keeps the rows that it predicts worst
+            state, errors = streamed(empty.state, rows)
+            is_late = np.cumsum(rows.valid) > learnt.length // 2
+            return Trial(
+                jax.device_get(empty._replace(state=state)), rows, errors, is_late & rows.valid
+            )
         return _judged(empty._replace(state=stream(empty.state, learnt)[0]), rows, held)
     cut = np.flatnonzero(rows.valid)[-IN_TURN_ROWS:][0]
     before, earlier = streamed(empty.state, rows.take(slice(cut)))

@@ -5,7 +5,7 @@ from typing import Any, Self
 from river import base
 
 from ..kernels import Kernel
-from .base import OnlineEstimator, with_keys_of
+from .base import with_keys_of
 from .classifier import OnlineGPClassifier
 from .regressor import OnlineGPRegressor
 
@@ -29,12 +29,6 @@ class _Adapter:
     random_state = _forwarded("random_state")
     n_neighbors = _forwarded("n_neighbors")
     reservoir_size = _forwarded("reservoir_size")
-
-    @classmethod
-    def wrapping(cls, estimator: OnlineEstimator) -> Self:
-        adapter = cls()
-        setattr(adapter, cls._attribute, estimator)
-        return adapter
 
     @property
     def _wrapped(self) -> Any:
@@ -85,6 +79,12 @@ class RiverRegressor(_Adapter, base.Regressor):
         self.robust, self.shared = robust, shared
         self.n_neighbors, self.reservoir_size = n_neighbors, reservoir_size
 
+    @classmethod
+    def wrapping(cls, regressor: OnlineGPRegressor) -> Self:
+        adapter = cls()
+        adapter.regressor = regressor
+        return adapter
+
     def predict_one(self, x: dict) -> Any:
         return self.regressor.predict_one(self._known(x))
 
@@ -108,6 +108,12 @@ class RiverClassifier(_Adapter, base.Classifier):
         self.classifier = OnlineGPClassifier(method, capacity=capacity, kernel=kernel)
         self.half_life, self.retune, self.random_state = half_life, retune, random_state
         self.n_neighbors, self.reservoir_size = n_neighbors, reservoir_size
+
+    @classmethod
+    def wrapping(cls, classifier: OnlineGPClassifier) -> Self:
+        adapter = cls()
+        adapter.classifier = classifier
+        return adapter
 
     @property
     def _multiclass(self) -> bool:

@@ -29,6 +29,7 @@ _RESCALED_ROWS = 256  # after which the moments of the rows have settled
 _LEAST_FADING_GAP = 1024  # so that a short half-life does not spend all of its time tuning
 _PATIENT_BLOCKS = 6  # before a stream that is still lost is tuned again
 _LEAST_FAIR_ROWS = 96  # to calibrate on them alone
+_UNFAIR_WEIGHT = 0.25  # in a link, of rows that the search saw; a rare class needs them
 _CREEP_RATIO = 1.25  # of the recent error, at which "auto" looks for slow drift
 # Of the targets' variance. Errors in labels come in lumps, so they must be larger to surprise.
 _LEAST_SURPRISE, _LEAST_LABEL_SURPRISE = 1e-6, 0.25
@@ -246,7 +247,8 @@ def _finished(learner: Learner, settings: Settings, trial: Trial, searches: bool
     if searches and len(classes) > 1 and rows.length > UNORDERED_ROWS:
         indicators = by_output(rows.targets)[chosen] + offset
         mean, weights = indicators - errors.residual, rows.weights[chosen]
-        new = new.tuned(mean[counts], variance[counts], indicators[counts], weights[counts])
+        weights = weights * np.where(counts, 1, _UNFAIR_WEIGHT)
+        new = new.tuned(mean, variance, indicators, weights)
     return learner._replace(link=new)
 
 
