@@ -1,5 +1,6 @@
 """Many streams at once, and very long streams: time per row and peak memory."""
 
+import copy
 import functools
 import resource
 import sys
@@ -50,16 +51,20 @@ def fleet(options: Any, streams: int, rows: int) -> Iterator[list[Any]]:
 
 
 class Stream:
-    """A state that is fed simulated batches, and the time that its updates have taken."""
+    """A state or a regressor that is fed simulated batches, and the time that they have taken."""
 
-    def __init__(self, state: gp.State) -> None:
-        self.state, self.rng, self.rows, self.seconds = state, np.random.default_rng(0), 0, 0.0
+    def __init__(self, start: Any) -> None:
+        self.state, self.rng = copy.copy(start), np.random.default_rng(0)
+        self.rows, self.seconds = 0, 0.0
 
     def advance_to(self, rows: int) -> None:
         while self.rows < rows:
             X, y = simulate(self.rng, min(BATCH_ROWS, rows - self.rows))
             began = time.perf_counter()
-            self.state, _ = jax.block_until_ready(gp.update(self.state, X, y))
+            if isinstance(self.state, gp.State):
+                self.state, _ = jax.block_until_ready(gp.update(self.state, X, y))
+            else:
+                self.state.partial_fit(X, y)
             self.seconds += time.perf_counter() - began
             self.rows += len(y)
 
@@ -75,6 +80,8 @@ def long_stream(options: Any, name: str, rows: int) -> list[Any]:
     capacity = common.capacity(options, 200 if name == "Adaptive" else 100)
     method = model(gp.POG if name == "POG" else gp.SOGP, capacity)
     start = gp.init(gp.Adaptive(method) if name == "Adaptive" else method, 2)
+    if name == "regressor":
+        start = common.regressor(options, n_neighbors=32)
     Stream(start).advance_to(rows)
     peaks, short, long = [peak_megabytes()], Stream(start), Stream(start)
     turns = max(rows // BATCH_ROWS, 1)
@@ -91,12 +98,12 @@ def long_stream(options: Any, name: str, rows: int) -> list[Any]:
 
 def main() -> None:
     parser = common.parser(__doc__, devices=True)
-    parser.add_argument("--only", choices=["fleet", "SOGP", "POG", "Adaptive"])
+    parser.add_argument("--only", choices=["fleet", "SOGP", "POG", "Adaptive", "regressor"])
     options = common.parse(parser)
     common.configure(options)
     # First, since a new process inherits this one's peak memory.
     if options.only != "fleet":
-        cases = [("SOGP", 10**6), ("POG", 10**6), ("Adaptive", 36_000)]
+        cases = [("SOGP", 10**6), ("POG", 10**6), ("Adaptive", 36_000), ("regressor", 10**5)]
         rows = (
             common.isolated(
                 options, long_stream, name, common.sized(options, length, common.TINY_ROWS)

@@ -181,7 +181,7 @@ def test_report(run, tmp_path):
 
 def test_scale(run):
     long, fleet = run("scale")
-    assert labels(long) == ["SOGP", "POG", "Adaptive"]
+    assert labels(long) == ["SOGP", "POG", "Adaptive", "regressor"]
     assert_between(long, "µs per row", 0)
     assert_between(long, "peak MB", 50)
     assert_between(fleet, "ratio", 0)

@@ -12,7 +12,7 @@ from .contract import Method
 from .sogp.posterior import prior_on
 from .state import Points
 
-_FILTERED_BLOCK_ROWS = 28  # the fading is exact from block to block, and ignored within one
+_FILTERED_BLOCK_ROWS = 28  # few, since the rows of a block take turns
 
 
 @jax.custom_jvp
