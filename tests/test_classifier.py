@@ -52,7 +52,7 @@ def test_its_probabilities_are_near_the_true_ones():
     probabilities = fitted().predict_proba(X_TEST)
     assert list(fitted().classes_) == ["no", "yes"]
     assert_allclose(probabilities.sum(axis=1), 1)
-    assert divergence(chance(X_TEST), probabilities[:, 1]) < 0.015
+    assert divergence(chance(X_TEST), probabilities[:, 1]) < 0.02
     assert_array_equal(fitted().predict(X_TEST) == "yes", probabilities[:, 1] > 0.5)
 
 

@@ -71,6 +71,15 @@ def test_sogp_does_not_decay_over_a_million_rows(lengthscale):
     assert late <= 1.1 * early < 0.1
 
 
+def test_absorb_spares_an_undersized_dictionary_its_late_swaps():
+    X, y = stream(100_000, seed=6)
+    model = MODELS["sogp"].replace(kernel=gp.kernels.RBF(0.75))
+    early, _ = updated(model, X[:10_000], y[:10_000])
+    states = early, gp.absorb(early, X[10_000:], y[10_000:])
+    before, after = (smse(gp.predict(state, X_TEST)[0], surface(X_TEST)) for state in states)
+    assert after < 0.7 * before
+
+
 def test_pog_is_still_exact_on_its_dictionary_after_a_million_rows():
     *_, state = early_and_late(MODELS["pog"], 1_000_000)
     X, y = (part[kept_rows(state)] for part in stream(1_000_000))

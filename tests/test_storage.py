@@ -303,7 +303,7 @@ def test_what_cannot_be_saved_is_named(path):
     keyed.learn_one({object(): 1.0, "b": 2.0}, 1.0)
     for arguments, message in [
         ((state, path), "first argument must be a path"),
-        ((path, STATES["exact"]), "takes a state or an OnlineGPRegressor, but got ExactGP"),
+        ((path, STATES["exact"]), "takes a state, an OnlineGPRegressor or .*, but got ExactGP"),
         ((path, keyed), "labels.0, which is of class object"),
         ((path / "missing" / "model", state), "Create the folder"),
         ((path.parent, state), "path of a file"),

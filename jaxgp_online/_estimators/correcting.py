@@ -149,7 +149,10 @@ def _source(
     later = later[np.argsort(~is_fair[later], kind="stable")]
     newest = np.arange(max(start, rows.length - _NEWEST_ROWS), rows.length)
     checked = np.union1d(later[: _CHECKED_ROWS - _NEWEST_ROWS], newest)
-    return source, later[: _CHECKED_ROWS + _TUNED_ROWS][-_TUNED_ROWS:], checked
+    tuned = later[: _CHECKED_ROWS + _TUNED_ROWS][-_TUNED_ROWS:]
+    if 2 * is_fair[tuned].sum() < len(tuned):  # those were held out, and should stay so
+        tuned = tuned[~is_fair[tuned]]
+    return source, tuned, checked
 
 
 def _starts(

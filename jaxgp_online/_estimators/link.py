@@ -50,7 +50,7 @@ class Link(NamedTuple):
         count, width = len(self.biases), max(mean.shape[1], 2)
         evidence = np.pad(self.evidence(mean, variance), ((0, 0), (0, width - count), (0, 0)))
         truth = np.pad(for_each_class(indicators, count), ((0, 0), (0, width - count)))
-        data = pad(evidence, MOST_ROWS), pad(truth * (weights / weights.mean())[:, None], MOST_ROWS)
+        data = pad(evidence, MOST_ROWS), pad(truth * weights[:, None], MOST_ROWS)
         loss = Partial(_loss, *data, np.arange(width) < count)
         slopes, biases = _moved(np.asarray(descend(loss, np.zeros(3 + width), _EVALUATIONS)[1]))
         return Link(slopes, biases[:count], self.floors)

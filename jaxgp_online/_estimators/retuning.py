@@ -11,9 +11,11 @@ from .._base.rows import Rows
 from .._methods import SOGP, Method, State, points_of, with_model
 from .._tuning import search
 from .._tuning.reservoir import random_subset
+from .._tuning.space import shifted
 from .._verbs.bulk import absorb
 from .._verbs.stream import init, stream
 from .._verbs.transfer import rebase
+from ..kernels._radial import Radial
 from .baseline import Baseline, target_variance
 from .encoding import Encoding, varies
 from .fit import Errors, Fit, by_output, left_out, means, prepared, streamed
@@ -32,6 +34,7 @@ _SPARSE_WORK = 2e5 * 200**2  # rows x evaluations x capacity^2, for a doubling o
 _NEGLIGIBLE_NOISE_SHARE = 1e-3
 _HALF_LIVES_TUNED_ON, _HALF_LIVES_REPLAYED = 4, 12  # older rows say little, and then nothing
 _BLURRED_CELLS = 4096
+_NO_SKILL = 0.9  # the share of the targets' variance that is left unexplained
 
 _prior_variance = compiled(Method.prior_variance)
 
@@ -95,6 +98,15 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
     def replay(model: Method, held: np.ndarray | None = None) -> Trial:
         return _replay(Fit(_start(model, sample), baseline, encoding), data, settings.seed, held)
 
+    def best_of(trials: list[Trial]) -> Trial:
+        best = min(trials, key=_in_target_units)
+        if settings.classifies and _error_on_all(best) > _NO_SKILL * target_variance(
+            sample.targets
+        ):
+            # A search can take each member of a rare class for a spike of its own.
+            best = min(best, replay(_smoother(start), held), key=_error_on_all)
+        return _with_costs(best, tuned_on)
+
     start = settings.starting_model(sample)
     if not searches:
         return _with_costs(replay(start), tuned_on)
@@ -108,18 +120,18 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
     current = settings.model(old.state.model.kernel, old.noise) if old else start
     starts = [old.state] if old and old.half_life is None else []
     is_sparse = is_large and settings.method == "sogp"
-    is_stuck = old is not None and old.noise > 0.9 * target_variance(sample.targets)
+    is_stuck = old is not None and old.noise > _NO_SKILL * target_variance(sample.targets)
     if half_life is not None:
         is_settled = old is not None and not occasion.drifted and not is_stuck
         # Faded rows say so little that a search from afar often ends far too smooth.
         unfaded = [] if is_settled else [_tune_unfaded(settings, current, sample)]
         models = (_tune_exactly(settings, m, sample, restarts=False) for m in [current, *unfaded])
-        return _with_costs(min((replay(m, held) for m in models), key=_in_target_units), tuned_on)
+        return best_of([replay(model, held) for model in models])
     if not (is_sparse and starts) or occasion.drifted or is_stuck:
         current = _tune_exactly(settings, current, sample)
     trials = [] if is_sparse else [replay(current, held)]
     if not is_sparse and not _is_undersized(trials[0]):
-        return _with_costs(trials[0], tuned_on)
+        return best_of(trials)
     if settings.method == "pog":  # it will predict from no more rows than its capacity
         few = random_subset(sample, settings.capacity, settings.seed)
         trials.append(replay(_tune_exactly(settings, current, few), held))
@@ -128,7 +140,18 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
         trials.append(_judged(Fit(absorbed(state, data), baseline, encoding), data, held))
         if old and not occasion.is_whole:  # it has seen more rows, so a new fit must earn its place
             trials.append(_judged(old, old.prepared(rows), held))
-    return _with_costs(min(trials, key=_in_target_units), tuned_on)
+    return best_of(trials)
+
+
+def _smoother(start: Method) -> Method:
+    """A model that takes most of each target for noise, and averages over a wide region."""
+    for name, factor in (("lengthscale", 0.5), ("variance", 0.3), ("noise_variance", 10)):
+        start = shifted(start, name, np.log(factor))
+    return jax.device_get(start)
+
+
+def _error_on_all(trial: Trial) -> float:
+    return _in_target_units(trial._replace(is_fair=trial.rows.valid))
 
 
 def _in_target_units(trial: Trial) -> float:
@@ -155,7 +178,7 @@ def _coordinates(
     if rows.length <= UNORDERED_ROWS:
         rows = rows.take(_canonical_order(rows, settings.seed))
     baseline, inputs = Baseline.of(rows, settings.classifies), settings.inputs
-    is_default = settings.kernel is None  # a user's kernel names the columns, and has its own trend
+    is_default = settings.kernel is None  # a user's kernel names the columns
     y = baseline.scaled(rows.targets)
     direction = np.linalg.eigh(y.T @ y)[1][:, -1]  # in which several targets vary most
     summary = rows._replace(targets=y @ (direction * np.copysign(1, direction[0])))
@@ -163,7 +186,8 @@ def _coordinates(
     encoding = Encoding.of(inputs.kinds, summary, extras=is_default, spare=spare)
     if old is not None and len(old.encoding.costs) == len(encoding.costs):
         encoding = encoding._replace(costs=old.encoding.costs)
-    if searches and is_default and not settings.classifies:
+    is_plain = isinstance(kernel := settings.kernel, Radial) and kernel.active_dims is None
+    if searches and (is_default or is_plain) and not settings.classifies:
         X = encoding.features(rows.inputs, rows.numbers)[0]
         baseline = baseline.with_trend(encoding, rows._replace(inputs=X))
     return baseline, encoding

@@ -236,7 +236,7 @@ def _finished(learner: Learner, settings: Settings, trial: Trial, searches: bool
         correction, chosen = None, np.argsort(is_fair, kind="stable")[-link.MOST_ROWS :]
         errors = trial.errors.take(trial.rows.valid).take(chosen)
         variance = errors.variance + trial.fit.noise * (1 - 1 / rows.weights[chosen, None])
-    counts = is_fair[chosen] | (is_fair[chosen].sum() < _LEAST_FAIR_ROWS)
+    counts = _telling(is_fair[chosen], errors.scores)
     if correction is not None:
         is_new = np.arange(len(chosen)) >= len(chosen) - 2 * SCORED_ROWS  # they show a change
         learner = learner._replace(correction=correction, scores=errors.scores[counts | is_new])
@@ -247,18 +247,26 @@ def _finished(learner: Learner, settings: Settings, trial: Trial, searches: bool
     if searches and len(classes) > 1 and rows.length > UNORDERED_ROWS:
         indicators = by_output(rows.targets)[chosen] + offset
         mean, weights = indicators - errors.residual, rows.weights[chosen]
-        weights = weights * np.where(counts, 1, _UNFAIR_WEIGHT)
+        weights = weights / weights.mean() * np.where(counts, 1, _UNFAIR_WEIGHT)
         new = new.tuned(mean, variance, indicators, weights)
     return learner._replace(link=new)
+
+
+def _telling(is_fair: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The rows to calibrate on. A few fair ones are joined by the rest, unless those flatter."""
+    count = is_fair.sum()
+    flatter = count and scores[is_fair].mean() > scores.mean() * (1 + (2 / count) ** 0.5)
+    return is_fair | (count < _LEAST_FAIR_ROWS and not flatter)
 
 
 def _restarted(learner: Learner, settings: Settings) -> Learner | None:
     """One that knows only the last block, if that predicts it far better."""
     rows = learner.kept.rows().take(slice(-BLOCK_ROWS, None))
     size, outputs = settings.reservoir_size, rows.targets.shape[1:]
+    began = learner.seen - (learner.monitor.surprising_blocks + 1) * BLOCK_ROWS  # at the earliest
     fresh = Learner.empty(size, rows.inputs.shape[1], outputs)._replace(
         forgotten=learner.forgotten + learner.seen - rows.length,
-        outlier_count=learner.outlier_count - int((~rows.valid).sum()),
+        outlier_count=learner.outlier_count - int((learner.kept.outliers >= began).sum()),
         alarms=learner.alarms,
     )
     table = np.column_stack([rows.inputs, rows.targets, rows.weights])
