@@ -63,6 +63,8 @@ def test_the_search_is_a_sort_in_which_the_newest_row_wins_a_tie(grid):
         allowed = np.arange(1100) < (1100 if before is None else before[:, None])
         ranked = 1099 - np.argsort(np.where(allowed, distances, np.inf)[:, ::-1], kind="stable")
         assert_array_equal(index.nearest(queries, 32, before), ranked[:, :32])
+    others = index.nearest(queries, 32, before, gap=500) - before[:, None]
+    assert (others >= 500).any() and ((others < 0) | (others >= 500)).all()
     assert_array_equal(index.nearest_to(queries[3], 32), index.nearest(queries, 32)[3])
 
 

@@ -10,6 +10,7 @@ from .encoding import Encoding, varies
 MOST_CLASSES = 128
 _CLASS_COLUMNS = (1, 16, MOST_CLASSES)  # few, since each is compiled
 _LEAST_TREND_SHARE = 0.5  # of the variance; a weaker trend is no guide beyond the rows
+_LEAST_SIGNAL_SHARE = 0.75  # of what is not noise; a function that bends more is easier without
 _ROWS_PER_SLOPE = 4
 _SLOPE_DOUBT = 0.5  # beyond the rows, as a share of each slope
 
@@ -50,8 +51,8 @@ class Baseline(NamedTuple):
         scale = np.ones(len(offset)) if own_units else np.sqrt([*map(target_variance, y.T)])
         return cls(offset, scale, None, classes)
 
-    def with_trend(self, encoding: Encoding, rows: Rows) -> "Baseline":
-        """With a plane through these rows of features, if it predicts left-out ones well."""
+    def with_trend(self, encoding: Encoding, rows: Rows, noise: float) -> "Baseline":
+        """With a plane through these rows of features, if it is most of what can be predicted."""
         X, y, live = rows.inputs, self.scaled(rows.targets), encoding.deviation > 0
         if not 0 < _ROWS_PER_SLOPE * (live.sum() + 1) <= len(y) or not live.any():
             return self
@@ -64,7 +65,10 @@ class Baseline(NamedTuple):
         explained = (1 + ridges / (variances + ridges)) / (variances + ridges) @ projections**2
         total = np.sum(y**2)
         errors = (total - explained.sum(1)) / (1 - (shares.sum(1) + 1) / len(y)) ** 2  # GCV
-        if errors.min() >= (1 - _LEAST_TREND_SHARE) * total:
+        predictable = total - noise * y.size
+        if total - errors.min() <= max(
+            _LEAST_TREND_SHARE * total, _LEAST_SIGNAL_SHARE * predictable
+        ):
             return self
         slopes = np.zeros((X.shape[1], y.shape[1]))
         slopes[live] = axes @ (projections / (variances + ridges[errors.argmin()])[:, None])

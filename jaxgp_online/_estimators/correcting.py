@@ -38,6 +38,7 @@ _CLEAR_SHARE, _CLEAR_DENSITY, _CLEAR_ERRORS = 0.02, 0.03, 1.0  # the last in sta
 _NEGLIGIBLE_SHARE = 1e-5  # of the targets' variance, which is not worth a rougher prediction
 _PROMISE = 0.005  # the share of the error that a start must save, to be worth tuning
 _LEAST_NOISE_SHARE = 0.02  # of the mean squared error
+_LEAST_GAP = 128  # rows, over which those of a series are taken to forget each other
 _TIME_STEPS = 30  # in a first guess at the lengthscale of time
 
 Source = Callable[[np.ndarray, np.ndarray], Examples]  # from the rates and the chosen rows
@@ -141,9 +142,11 @@ def _source(
         rows = rows._replace(valid=np.arange(rows.length) < start)
         state = absorbed(empty_on(state.model, points_of(state)), rows)
     forecasts = left_out(state, rows)
+    gap = rows.length if clocks(rows.inputs).size else max(rows.length // 8, _LEAST_GAP)
 
     def source(rates: np.ndarray, chosen: np.ndarray) -> Examples:
-        return examples.from_left_out(Index(rows, rates), chosen, count, forecasts, trial.fit.noise)
+        index = Index(rows, rates)
+        return examples.from_left_out(index, chosen, count, forecasts, trial.fit.noise, gap)
 
     later = rng.permutation(np.arange(start, rows.length))
     later = later[np.argsort(~is_fair[later], kind="stable")]

@@ -1,4 +1,4 @@
-"""Kept rows as queries: each with earlier rows for neighbours, and a dictionary that lacks it."""
+"""Kept rows as queries: each with other rows for neighbours, and a dictionary that lacks it."""
 
 from typing import NamedTuple
 
@@ -23,10 +23,13 @@ class Examples(NamedTuple):
 
 
 def from_left_out(
-    index: Index, chosen: np.ndarray, count: int, forecasts: Forecasts, noise: float
+    index: Index, chosen: np.ndarray, count: int, forecasts: Forecasts, noise: float, gap: int
 ) -> Examples:
-    """The `chosen` rows of the index, each taken out of the state that gave the `forecasts`."""
-    slots = _with_neighbours(index, chosen, count)
+    """The `chosen` rows of the index, each taken out of the state that gave the `forecasts`.
+
+    None has a neighbour among the `gap` rows that follow it, which in a series would give it away.
+    """
+    slots = _with_neighbours(index, chosen, count, gap)
     roots = forecasts.uncertain
     covariance = np.array([roots[row] @ roots[row[0]] for row in slots])
     fitted = forecasts.mean[slots] - covariance[:, :, None] * forecasts.pull[chosen, None]
@@ -47,8 +50,10 @@ def in_turn(index: Index, chosen: np.ndarray, count: int, state: State, rows: Ro
     return _gathered(index, slots, np.array(fitted), np.array(variance))
 
 
-def _with_neighbours(index: Index, chosen: np.ndarray, count: int) -> np.ndarray:
-    return np.column_stack([chosen, index.nearest(index.points[chosen], count, before=chosen)])
+def _with_neighbours(
+    index: Index, chosen: np.ndarray, count: int, gap: int | None = None
+) -> np.ndarray:
+    return np.column_stack([chosen, index.nearest(index.points[chosen], count, chosen, gap)])
 
 
 def _gathered(

@@ -45,14 +45,19 @@ class Index:
         found = (distances <= _bound(distances, count)).nonzero()[0]
         return found[distances[found].argsort(kind="stable")[:count]]
 
-    def nearest(self, points: np.ndarray, count: int, before: Field = None) -> np.ndarray:
-        """The slots of `count` rows for each point, from those `before` a slot each if given."""
+    def nearest(
+        self, points: np.ndarray, count: int, before: Field = None, gap: int | None = None
+    ) -> np.ndarray:
+        """The slots of `count` rows for each point.
+
+        They are from those `before` a slot each if that is given, and from `gap` slots on from it.
+        """
         queries = np.column_stack([-2 * self.scaled(points), np.ones(len(points))])
         size, parts = self.table.shape[1], []
         for start in range(0, len(points), step := max(_DISTANCES // size, 8)):
             distances = queries[start : start + step] @ self.table
             for row, end in enumerate(() if before is None else before[start : start + step]):
-                distances[row, end:] = np.inf
+                distances[row, end : end + (gap or size)] = np.inf
             found = np.flatnonzero(distances <= _bound(distances, count)[:, None])
             ranked = found[np.lexsort((distances.ravel()[found], found // size))]
             firsts = np.searchsorted(found, np.arange(len(distances)) * size)

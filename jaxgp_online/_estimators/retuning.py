@@ -48,6 +48,7 @@ class Occasion(NamedTuple):
     novelty: float = 1.0  # the share of the stream that is new
     drifted: bool = False
     searches: bool = True
+    noise: float = np.inf  # of a first try, if there is no old fit
 
 
 class Trial(NamedTuple):
@@ -91,7 +92,7 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
         data = old.prepared(tuned_on)
         model = _tune_exactly(settings, old.state.model, data) if searches else old.state.model
         return _judged(old._replace(state=rebase(old.state, model)), old.prepared(rows))
-    baseline, encoding = _coordinates(settings, tuned_on, old, searches)
+    baseline, encoding = _coordinates(settings, tuned_on, occasion._replace(searches=searches))
     data = prepared(rows, baseline, encoding, old.noise if old else 1.0)
     sample = data.take(np.isin(data.numbers, tuned_on.numbers))
 
@@ -100,11 +101,14 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
 
     def best_of(trials: list[Trial]) -> Trial:
         best = min(trials, key=_in_target_units)
-        if settings.classifies and _error_on_all(best) > _NO_SKILL * target_variance(
-            sample.targets
-        ):
-            # A search can take each member of a rare class for a spike of its own.
+        chance = target_variance(sample.targets) * np.mean(baseline.scale**2)
+        if _error_on_all(best) > _NO_SKILL * chance:
+            # A search can fit a spike to each large target, or each member of a rare class.
             best = min(best, replay(_smoother(start), held), key=_error_on_all)
+        if baseline.trend and occasion.old is None and np.isinf(occasion.noise):
+            again = occasion._replace(noise=best.fit.noise)
+            if not _coordinates(settings, tuned_on, again)[0].trend:
+                return refit(settings, rows, again)
         return _with_costs(best, tuned_on)
 
     start = settings.starting_model(sample)
@@ -172,9 +176,8 @@ def _alike(old: Fit, baseline: Baseline) -> bool:
     return same_trend and len(old.baseline.offset) == len(baseline.offset)
 
 
-def _coordinates(
-    settings: Settings, rows: Rows, old: Fit | None, searches: bool
-) -> tuple[Baseline, Encoding]:
+def _coordinates(settings: Settings, rows: Rows, occasion: Occasion) -> tuple[Baseline, Encoding]:
+    old, searches = occasion.old, occasion.searches
     if rows.length <= UNORDERED_ROWS:
         rows = rows.take(_canonical_order(rows, settings.seed))
     baseline, inputs = Baseline.of(rows, settings.classifies), settings.inputs
@@ -188,8 +191,13 @@ def _coordinates(
         encoding = encoding._replace(costs=old.encoding.costs)
     is_plain = isinstance(kernel := settings.kernel, Radial) and kernel.active_dims is None
     if searches and (is_default or is_plain) and not settings.classifies:
-        X = encoding.features(rows.inputs, rows.numbers)[0]
-        baseline = baseline.with_trend(encoding, rows._replace(inputs=X))
+        if rows.length > UNORDERED_ROWS:
+            rows = rows.take(~_held_out(rows.numbers))
+        X, noise = (
+            encoding.features(rows.inputs, rows.numbers)[0],
+            old.noise if old else occasion.noise,
+        )
+        baseline = baseline.with_trend(encoding, rows._replace(inputs=X), noise)
     return baseline, encoding
 
 
