@@ -133,12 +133,11 @@ def raw_series(options: argparse.Namespace) -> None:
             bike = pd.read_csv(common.data_file(options.data, "bike_hourly"))
             when = pd.to_datetime(bike["dteday"]) + pd.to_timedelta(bike["hr"], unit="h")
             frame = bike[BIKE_INPUTS.split()[-5:]].assign(when=when)
-            yield [
-                "bike, a timestamp and the weather",
-                error(frame, bike["cnt"].to_numpy(float)),
-                "",
-                "",
-            ]
+            ours, rival = (
+                error(each, bike["cnt"].to_numpy(float))
+                for each in (frame, bike[BIKE_INPUTS.split()])
+            )
+            yield ["bike, a timestamp and the weather", ours, "with the calendar", rival]
 
     common.print_table(["stream", "RMSE", "rival", "its RMSE"], rows())
 

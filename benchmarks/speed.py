@@ -2,6 +2,8 @@
 
 import argparse
 import functools
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -107,6 +109,9 @@ def main() -> None:
         action="store_true",
         help="time jit(update) and the gradient at every capacity, and the scan too",
     )
+    parser.add_argument(
+        "--release", metavar="FOLDER", help="also time a first `fit` against this unpacked release"
+    )
     options = common.parse(parser, capacity=[common.TINY_CAPACITY], repeats=1)
     common.configure(options)
     data = common.load(options, "kin40k").standardised()
@@ -121,6 +126,10 @@ def main() -> None:
         ["capacity", "path", "µs per row", *ratios, "compile, s"],
         (row for capacity in options.capacity for row in measure(data, capacity, options, rate)),
     )
+    if options.release:
+        turns = ["--parts", "small", "--cold-turns", str(options.repeats), "--warm-turns", "0"]
+        places = ["--release", options.release, "--data", options.data]
+        subprocess.run([sys.executable, common.HERE / "release.py", *places, *turns], check=True)
 
 
 if __name__ == "__main__":

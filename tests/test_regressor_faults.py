@@ -50,6 +50,14 @@ def test_honest_tails_leave_the_prediction_at_the_mean(name):
     assert abs(np.mean(predicted - mean[2048:])) < 3 * np.std(y - mean) / 2048**0.5
 
 
+def test_a_few_large_targets_do_not_become_spikes():
+    rng = np.random.default_rng(0)
+    X = faults.rows(5000, rng)[0]
+    y, mean = faults.TAILS["skewed"](faults.truth(X), rng)
+    predicted = faults.fitted(X[:4000], y[:4000])[0].predict(X[4000:])
+    assert np.mean((predicted - mean[4000:]) ** 2) < 0.2 * mean.var()
+
+
 def spoilt():
     X, y = rows(300, seed=2)
     y[[200, 270, 290]] = [-9999, 40, 1e9]  # the last two are pending
