@@ -38,6 +38,7 @@ _CLEAR_SHARE, _CLEAR_DENSITY, _CLEAR_ERRORS = 0.02, 0.03, 1.0  # the last in sta
 _NEGLIGIBLE_SHARE = 1e-5  # of the targets' variance, which is not worth a rougher prediction
 _PROMISE = 0.005  # the share of the error that a start must save, to be worth tuning
 _LEAST_NOISE_SHARE = 0.02  # of the mean squared error
+_VARIANCE_FLOOR = 0.25  # of the same, in the search
 _LEAST_GAP = 128  # rows, over which those of a series are taken to forget each other
 _TIME_STEPS = 30  # in a first guess at the lengthscale of time
 
@@ -213,8 +214,10 @@ def _loss(start: Correction, sample: Examples, counts: Array, vector: Array, _: 
 def _misfit(xp: ModuleType, moments: Moments, sample: Examples, counts: Field) -> Field:
     """Mostly the squared error. The density settles what that leaves open."""
     shares = counts * xp.ones_like(sample.weights)
-    shares, variance = shares / shares.sum(), moments.variance(sample.weights) + 1e-300
-    squared = (sample.targets - moments.mean) ** 2
+    shares, squared = shares / shares.sum(), (sample.targets - moments.mean) ** 2
+    # Otherwise rows that can be predicted exactly, such as a pile of zeros, would outvote the rest.
+    floor = _VARIANCE_FLOOR * (shares * squared).sum(axis=0) + 1e-300
+    variance = moments.variance(sample.weights) + floor
     error = (shares * sample.weights * squared).sum(axis=0)
     density = (shares * (xp.log(variance) + 5 * xp.log1p(squared / variance / 4))).sum(axis=0)
     return xp.log(error.mean() + 1e-300) / 2 + density.mean() / 8

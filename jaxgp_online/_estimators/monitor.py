@@ -9,7 +9,6 @@ from .fit import Errors
 
 _CALIBRATION_ROWS = (384, 1536)  # its least and greatest memory
 _LARGEST_SQUARED_SCORE = 12.0  # so that a few outliers do not widen every interval
-_LEAST_COVERAGE = 0.94  # of the 95% interval
 _ERROR_ROWS = 128  # the memory of the recent error
 _DRIFT_RATIO = 2.0  # which chance alone does not reach over that many rows
 _LEAST_CHECKED_ROWS, _BLOCKS_TO_WARN = 32, 2  # so that one odd block gives no warning
@@ -93,7 +92,7 @@ def calibrated(scores: np.ndarray, latest: np.ndarray | None = None) -> np.ndarr
     for _ in range(12):
         factor = np.maximum(np.minimum(scores, _LARGEST_SQUARED_SCORE * factor).mean(axis=0), 1e-3)
     # Where the scores are far from normal, the right variance may still cover too few.
-    factor = np.maximum(factor, np.quantile(scores, _LEAST_COVERAGE, axis=0) / 1.96**2)
+    factor = np.maximum(factor, np.quantile(scores, 0.95, axis=0) / 1.96**2)
     if latest is None or len(latest) < _LEAST_CHECKED_ROWS:
         return factor
     return _caught_up(factor, latest)
