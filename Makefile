@@ -1,20 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# One BLAS thread per worker: several spin against each other.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 FLOORS := .venv-floors
 # Between them, these reach every runtime dependency.
 FLOOR_TESTS ?= tests/test_kernels.py tests/test_plot.py tests/test_regressor_sklearn.py \
 	'tests/test_docs.py::test_examples_run[README.md]' \
 	'tests/test_docs.py::test_examples_run[training.md]'
 
-.PHONY: demo test lint floors
+.PHONY: demo test test-all lint floors
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxgp-online compare --plot demo.png
 
-# One BLAS thread per worker: several spin against each other.
 test: $(VENV)/.installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/.installed-dev
+	$(PYTEST)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -34,12 +34,16 @@ class Exponential(gp.likelihoods.Likelihood):
 
 
 def tanh(x):
-    """JAX's own does not pickle."""
+    """JAX's own does not pickle, nor does equinox's default final activation."""
     return jnp.tanh(x)
 
 
+def identity(x):
+    return x
+
+
 def network(seed=0, outputs=2):
-    return eqx.nn.MLP(2, outputs, 4, 1, tanh, key=jax.random.key(seed))
+    return eqx.nn.MLP(2, outputs, 4, 1, tanh, identity, key=jax.random.key(seed))
 
 
 LIKELIHOODS = {

@@ -38,6 +38,7 @@ def divergence(truth, predicted):
     return sum(np.mean(p * np.log(p / q)) for p, q in pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator():
     results = check_estimator(classifier(retune=False), on_fail=None)

@@ -159,6 +159,7 @@ def test_absorb_is_update_on_a_closed_dictionary(kind):
     assert_trees_close(gp.predict(absorbed, X_TEST), gp.predict(expected, X_TEST), 1e-7)
 
 
+@pytest.mark.slow
 def test_draws_follow_the_posterior_and_outputs_are_independent():
     state, _ = learnt("sogp", "gaussian", FEW)
     keys = jax.random.split(jax.random.key(0), 600)
@@ -191,6 +192,7 @@ def test_gradients_match_finite_differences(method, kind, count):
         assert_allclose(slope, (up - down) / 2, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_a_long_stream_under_vmap():
     """All but a few rows have no weight, so the oracle is the dense GP of those."""
     inputs, targets, _ = rows("student", np.arange(LONG) % len(X))
@@ -234,6 +236,7 @@ def test_float32_follows_float64_past_a_huge_outlier():
     assert_trees_close(*(gp.predict(state, X_TEST) for state in states), 0.02)
 
 
+@pytest.mark.slow
 def test_adaptive_tunes_under_outliers():
     rng = np.random.default_rng(0)
     inputs = rng.uniform(-20, 20, (1500, 1))
@@ -246,6 +249,7 @@ def test_adaptive_tunes_under_outliers():
     assert np.abs(gp.predict(state, inputs)[0] - clean).mean() < 0.06
 
 
+@pytest.mark.slow
 def test_adaptive_tunes_a_mean_over_weighted_outputs():
     rng = np.random.default_rng(0)
     inputs, weights = rng.uniform(-3, 3, (4200, 1)), rng.choice([0.1, 1.0], 4200)

@@ -99,6 +99,7 @@ def error(method, kind, seed):
     return np.mean((gp.predict(state, X_test)[0] - surface(X_test)) ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [gp.SOGP, gp.POG])
 @pytest.mark.parametrize("kind", ["outliers", "first is 1e9"])
 def test_student_t_shrugs_off_outliers_on_every_seed(method, kind):

@@ -87,8 +87,9 @@ def test_pog_is_still_exact_on_its_dictionary_after_a_million_rows():
     np.testing.assert_allclose(gp.predict(state, X_TEST)[0], mean, atol=1e-7)
 
 
-@pytest.mark.parametrize(("name", "most"), [("sogp", 0.001), ("pog", 0.2)])
+@pytest.mark.parametrize(("name", "most"), [("sogp", (0.002, 0.0005)), ("pog", (0.2, 0.2))])
 def test_float32_holds_for_a_million_well_scaled_rows(name, most):
     model = MODELS[name].replace(kernel=gp.kernels.RBF(1.5))
     early, late, _ = early_and_late(model, 1_000_000, np.float32)
-    assert max(early, late) < most
+    # Rounding decides SOGP's early swaps: over seeds, its first error runs from 0.0005 to 0.0018.
+    assert early < most[0] and late < most[1]

@@ -151,6 +151,7 @@ def test_a_trend_extrapolates_with_growing_doubt():
     assert std[1] > 3 * std[0] > 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Recent rows")
 def test_with_time_as_an_input_it_does_about_as_well_as_the_last_value():
     y, X = np.cumsum(NOISE), np.column_stack([np.arange(1100.0), U[:, 0]])

@@ -35,6 +35,7 @@ def count_figures(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
 
 
+@pytest.mark.slow
 @each_notebook
 def test_notebook_runs_and_draws_its_figures(path, kernel, tmp_path):
     notebook = nbformat.read(path, as_version=4)

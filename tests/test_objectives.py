@@ -136,6 +136,7 @@ def test_a_batch_with_no_finite_row_scores_zero(name, method):
     np.testing.assert_array_equal(ravel_pytree(result)[0], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", MODELS)
 def test_gradient_of_a_long_stream_is_right_and_holds_no_matrix_for_each_row(method):
     """Such a stream is differentiated in blocks, which here break off at bad rows too."""

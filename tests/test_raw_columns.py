@@ -147,6 +147,7 @@ def test_a_value_of_another_kind_is_named():
         mixed().partial_fit(TEST.assign(size="big"), TEST_Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [gp.OnlineGPRegressor, gp.OnlineGPClassifier])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_rivers_checks(kind):

@@ -110,6 +110,13 @@ def test_auto_restarts_after_a_break(factor, shift, stretch):
     assert (model.n_samples_seen_, model.n_outliers_, model.half_life_) == (900, 0, None)
 
 
+def test_neighbours_fade_with_the_half_life():
+    X, y = rows(700, seed=2)
+    model = regressor(half_life=20, n_neighbors=32).fit(X, np.where(np.arange(700) < 512, y, 6 - y))
+    assert error(6 - model.predict(X_TEST)) < 0.2
+
+
+@pytest.mark.slow
 def test_auto_follows_a_drift_however_the_rows_are_cut():
     X, y = rows(1030, seed=2)
     y = y + np.arange(1030) / 1000 * (truth(X) - 3)

@@ -32,6 +32,7 @@ from jaxgp_online._estimators import background
 X_MORE, Y_MORE = rows(1000, seed=2)
 
 
+@pytest.mark.slow
 def test_after_warming_up_nothing_compiles(caplog):
     with pytest.raises(NotFittedError, match="one row first"):
         regressor().warm_up()

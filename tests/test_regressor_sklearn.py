@@ -34,6 +34,7 @@ FRAMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator():
     results = check_estimator(regressor(), on_fail=None)

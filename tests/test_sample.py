@@ -16,6 +16,7 @@ def draw_many(state, keys, inputs):
     return jax.lax.map(lambda key: gp.sample(state, key)(inputs), keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POSTERIORS)
 def test_draws_have_the_posterior_mean_and_covariance(name):
     state, _ = scanned(POSTERIORS[name], X, y)

@@ -121,6 +121,7 @@ def test_the_state_goes_on_learning(findings, single, mesh, call):
     np.testing.assert_allclose(found, describe_next(single), atol=1e-8, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_example_on_two_processes_equals_one_device():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -173,6 +173,7 @@ def _starts(
             np.minimum(usual, _even_rates(trial.fit, usual)) / 10,
             np.mean(by_output(rows.targets) ** 2 / levels**2),
         )
+        timed[-1] = usual[-1]
         timed[clock] = 1 / (_TIME_STEPS * np.median(np.abs(np.diff(points[:, clock]))))
         metrics.append((timed, np.array([0.8, 0.1, 0.1]), [(0.9, 0.1, 1.0), (whole, 0.03, 0.0)]))
     for rates, shares, variants in metrics:
@@ -198,8 +199,10 @@ def _climbed(start: Correction, source: Source, chosen: np.ndarray) -> Correctio
 
 def _moved(xp: ModuleType, start: Correction, vector: Field) -> Correction:
     factors = xp.exp(vector)
+    # Old rows must fade as the half-life says, even if nothing has changed so far.
+    least = np.append(np.zeros(len(start.rates) - 1), 0.5)
     return start._replace(
-        rates=start.rates * factors[:-5],
+        rates=start.rates * xp.maximum(factors[:-5], least),
         shapes=start.shapes * factors[-5:-2] ** 2,
         noise=start.noise * factors[-2] ** 2,
         trust=start.trust + vector[-1] / 4,
