@@ -175,3 +175,16 @@ def test_it_serves_in_rivers_forecaster():
     for t in range(40):
         model.learn_one(np.sin(t / 2))
     assert_allclose(model.forecast(3), np.sin(np.arange(40, 43) / 2), atol=0.1)
+
+
+def test_a_function_and_single_rows_match_a_frame_by_name():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
+    model = gp.OnlineGPRegressor(capacity=30).fit(X, X["a"] - 2 * X["b"])
+    function, expected = model.predict_function(), model.predict(X[:2])
+    assert_allclose(function(X[:2][["b", "a"]])[0], expected, atol=1e-6)
+    assert_allclose(function(X[["b", "a"]].iloc[0])[0], expected[0], atol=1e-6)
+    assert_allclose(model.predict_one(X[:1][["b", "a"]]), expected[0], atol=1e-6)
+    with pytest.raises(ValueError, match="must have the columns"):
+        function(X.rename(columns={"a": "c"}))
+    with pytest.raises(ValueError, match="one row, but got a frame of 2"):
+        model.predict_one(X[:2])

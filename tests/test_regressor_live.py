@@ -83,6 +83,15 @@ def test_rows_that_come_during_a_background_tuning_are_kept(gate, tmp_path):
     assert error(model.predict(X_TEST)) < 0.03
 
 
+def test_auto_finds_a_break_in_the_middle_of_a_call_in_the_background():
+    X, y = rows(1700, seed=2)
+    y[600:] = 6 - y[600:]
+    model = regressor(half_life="auto", retune="background").fit(X[:512], y[:512])
+    finish(model.partial_fit(X[512:], y[512:]))
+    assert model.n_samples_seen_ == 1700
+    assert error(6 - model.predict(X_TEST)) < 0.05
+
+
 def test_an_error_in_the_worker_is_a_warning(monkeypatch):
     monkeypatch.setattr(background, "retuned_if_due", lambda *_: 1 / 0)
     model = fitted().set_params(retune="background").partial_fit(X_MORE[:150], Y_MORE[:150])

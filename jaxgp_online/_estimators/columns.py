@@ -89,8 +89,9 @@ def _read(parts: list, columns: Columns, name: str = "X") -> tuple[np.ndarray, C
         except BadCell as error:
             row, value, remedy = error.args
             place = f"at row {row}, column" if name == "X" else "in column"
+            counting = "" if name != "X" and columns.are_named else " (counting from 0)"
             raise ValueError(
-                f"{name} holds {_spelt(value)} {place} {columns.label(index)} (counting from 0). "
+                f"{name} holds {_spelt(value)} {place} {columns.label(index)}{counting}. "
                 f"{remedy} {_UNCHANGED}"
             ) from None
     return cells, columns._replace(kinds=tuple(kinds))
@@ -210,6 +211,18 @@ def _aligned(y: np.ndarray, given: Columns, learnt: Columns | None) -> tuple[Dat
     return y, learnt
 
 
+def in_learnt_order(X: Data, learnt: Columns) -> Data:
+    """A frame or a row with the learnt labels, in their order. Anything else stays as it is."""
+    if hasattr(X, "columns"):
+        places = learnt.places_in(given := _frame_columns(X, X.shape[1]))
+        if not places and given.are_named and learnt.are_named:
+            raise ValueError(
+                f"X must have the columns {list(learnt.keys)}, not {list(given.keys)}."
+            )
+        return np.asarray(X)[:, places] if places else X
+    return np.array(read_one(X, learnt)[0]) if learnt.are_named and hasattr(X, "items") else X
+
+
 def _labels_of(frame: Data) -> tuple[Hashable, ...]:
     labels = tuple(getattr(frame, "columns", ()))
     return labels if all(isinstance(label, str | Real) for label in labels) else ()
@@ -222,6 +235,13 @@ def _frame_columns(frame: Data, width: int) -> Columns:
 def _as_mapping(x: Data) -> Mapping | None:
     if type(x) is dict:
         return x
+    if hasattr(x, "columns"):
+        if len(x) != 1:
+            raise ValueError(
+                f"This takes one row, but got a frame of {len(x)}. For many rows, use "
+                "`partial_fit` or `predict`."
+            )
+        return {label: next(iter(x[label])) for label in x.columns}
     # A copy, since a pandas row is no mapping, and a Counter would make up the keys that it lacks.
     return dict(x.items()) if hasattr(x, "items") else None
 

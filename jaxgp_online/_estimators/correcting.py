@@ -250,7 +250,8 @@ def _with_prior_rows(correction: Correction, sample: Examples, chosen: np.ndarra
     )
     options = [Errors(residual, (count * local + n * usual) / (count + n)) for n in _PRIOR_ROWS]
     losses = np.array([_surprisal(errors).mean() for errors in options])
-    best = np.argmax(losses < losses.min() + 0.01)
+    # Kriging can be very sure and very wrong, too rarely for these rows to show, so it pays more.
+    best = np.argmax(losses < losses.min() + (0.01 if correction.shapes.any() else 0.002))
     correction = correction._replace(prior_rows=np.asarray(_PRIOR_ROWS[best]))
     return Corrected(
         correction, chosen, options[best], correction.apply(np, sample.near).variance()

@@ -15,6 +15,7 @@ from .._methods import State
 from .._methods.sogp import SOGP, transfer
 from .._verbs.checks import unresolved_input
 from .._verbs.prediction import in_blocks, predict
+from .columns import in_learnt_order
 from .fit import Fit, by_output, means
 from .joint import joined
 from .neighbours import Correction, Neighbourhoods, uncorrected
@@ -67,7 +68,7 @@ def predictor(
     width = outputs[0].fit.state.num_features
 
     def predict_rows(X: Data) -> tuple[Array, Array]:
-        X = numbers("X", X)
+        X = numbers("X", in_learnt_order(X, settings.inputs))
         single = X.ndim == 0 or X.shape == (width,)
         X = X.reshape(1, -1) if single else X[:, None] if X.ndim == 1 == width else X
         moments = jax.tree.map(lambda *m: jnp.concatenate(m, -1), *(part(X) for part in parts))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._base.host import on_host
-from .background import Job, attended
+from .background import Job, attended, has_broken
 from .fit import Fit
 from .learner import Learner
 from .predictor import Prediction, Predictor
@@ -74,7 +74,15 @@ class Output:
         with on_host():
             if retune is True:
                 learner, job = attended(learner, job, settings, may_start=False, wait=True)
-            learner, pending = commit(learner, settings, table, retune is True, on_block)
+            before, breaks = learner, []
+
+            def watch(learner: Learner, size: int) -> None:
+                breaks.append(has_broken(learner, settings))
+                on_block(learner, size)
+
+            learner, pending = commit(learner, settings, table, retune is True, watch)
+            if retune == BACKGROUND and job is None and any(breaks[:-1]):
+                job = Job.finished(before)
             if job and len(pending) < len(table):
                 job = Job(job.result, (*job.backlog, table[: len(table) - len(pending)]))
             learner, job = attended(learner, job, settings, may_start=retune == BACKGROUND)
