@@ -8,9 +8,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.tree_util import Partial
 
+from .._base.control import recomputed
 from .._base.rows import Field, Rows
 from .._methods import SOGP, points_of
 from .._tuning.search import descend, empty_on
@@ -23,16 +24,17 @@ from .forgetting import cannot_follow
 from .index import Index
 from .kept import clocks
 from .monitor import calibrated
-from .neighbours import Correction, Moments, with_numbers
+from .neighbours import Correction, Moments, Neighbourhoods, uncorrected, with_numbers
 from .retuning import IN_TURN_ROWS, Trial, absorbed
 from .screening import lengthscales
 from .settings import AUTO, Settings
 
 LEAST_ROWS = 384  # on fewer, chance decides whether it helps
 _USUAL_COUNT = 32
-_SCREENED_ROWS, _TUNED_ROWS, _CHECKED_ROWS, _NEWEST_ROWS = 384, 640, 1024, 32
-_ROUNDS, _EVALUATIONS = 3, 8  # the neighbours depend on the lengthscales, so each round looks anew
-_PRIOR_WEIGHT = 0.25  # on the square of each log's move
+_SCREENED_ROWS, _TUNED_ROWS, _CHECKED_ROWS, _NEWEST_ROWS = 384, 1280, 1024, 32
+# The neighbours depend on the lengthscales, so each round looks anew. The last needs most rows.
+_ROUND_ROWS, _EVALUATIONS = (512, _TUNED_ROWS), 8
+_PRIOR_WEIGHT = 0.5  # on the square of each log's move
 _PRIOR_ROWS = 4.0 ** np.arange(4, -4, -1)
 _CLEAR_SHARE, _CLEAR_DENSITY, _CLEAR_ERRORS = 0.02, 0.03, 1.0  # the last in standard errors
 _NEGLIGIBLE_SHARE = 1e-5  # of the targets' variance, which is not worth a rougher prediction
@@ -187,9 +189,9 @@ def _starts(
 
 def _climbed(start: Correction, source: Source, chosen: np.ndarray) -> Correction:
     correction, vector = start, np.zeros(len(start.rates) + 5)
-    for _ in range(_ROUNDS):
-        sample = source(correction.rates, chosen)
-        counts = (np.arange(_TUNED_ROWS) < len(chosen))[:, None] * 1.0
+    for rows in _ROUND_ROWS:
+        sample = source(correction.rates, chosen[-rows:])
+        counts = (np.arange(_TUNED_ROWS) < len(sample.targets))[:, None] * 1.0
         sample = jax.tree.map(lambda a: np.resize(a, (_TUNED_ROWS, *a.shape[1:])), sample)
         loss = Partial(_loss, *jax.device_put((start, sample, counts)))
         vector = np.asarray(descend(loss, vector, _EVALUATIONS)[1])
@@ -210,7 +212,16 @@ def _moved(xp: ModuleType, start: Correction, vector: Field) -> Correction:
 
 
 def _loss(start: Correction, sample: Examples, counts: Array, vector: Array, _: Array) -> Array:
-    moments = _moved(jnp, start, vector).apply(jnp, sample.near)
+    correction = _moved(jnp, start, vector)
+
+    def skipped(near: Neighbourhoods) -> Moments:
+        return uncorrected(near.fitted[0], 0.0, 1.0)
+
+    def apply(item: tuple[Array, Neighbourhoods]) -> Moments:
+        return lax.cond(item[0], functools.partial(correction.apply, jnp), skipped, item[1])
+
+    # One neighbourhood at a time stays in the cache, which more than pays for doing it twice.
+    moments = lax.map(recomputed(apply), (counts[:, 0] > 0, sample.near))
     return counts.sum() * _misfit(jnp, moments, sample, counts) + _PRIOR_WEIGHT * vector @ vector
 
 
