@@ -29,8 +29,8 @@ ENDLESS = 1e9  # a half-life that stands for none, but runs the same compiled co
 _LEAST_TUNED_ROWS = 4  # one for each of level, size, lengthscale and noise
 _ROWS_PER_FEATURE = 16  # below which lengthscales overfit, and rows are held out to show it
 _DICTIONARY_ROWS = 2048  # after which swaps are rare
-_SPARSE_EVALUATIONS = (10, 30)  # the fewest and the most
-_SPARSE_WORK = 2e5 * 200**2  # rows x evaluations x capacity^2, for a doubling of the stream
+_SPARSE_EVALUATIONS = (6, 30)  # the fewest and the most
+_SPARSE_WORK = 1.2e5 * 200**2  # rows x evaluations x capacity^2, for a doubling of the stream
 _NEGLIGIBLE_NOISE_SHARE = 1e-3
 _HALF_LIVES_TUNED_ON, _HALF_LIVES_REPLAYED = 4, 12  # older rows say little, and then nothing
 _BLURRED_CELLS = 4096
@@ -132,7 +132,7 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
         models = (_tune_exactly(settings, m, sample, restarts=False) for m in [current, *unfaded])
         return best_of([replay(model, held) for model in models])
     if not (is_sparse and starts) or occasion.drifted or is_stuck:
-        current = _tune_exactly(settings, current, sample)
+        current = _tune_exactly(settings, current, sample, roughly=is_sparse)
     trials = [] if is_sparse else [replay(current, held)]
     if not is_sparse and not _is_undersized(trials[0]):
         return best_of(trials)
@@ -214,11 +214,11 @@ def _with_costs(trial: Trial, rows: Rows) -> Trial:
     return trial._replace(fit=trial.fit._replace(encoding=encoding._replace(costs=costs)))
 
 
-def _tune_exactly(settings: Settings, current: Method, rows: Rows, restarts: bool = True) -> Method:
+def _tune_exactly(settings: Settings, current: Method, rows: Rows, **options: bool) -> Method:
     if rows.length <= UNORDERED_ROWS:
         rows = rows.take(_canonical_order(rows, settings.seed))
     some = random_subset(rows, EXACT_ROWS, settings.seed)
-    return search.tune_exactly(settings.spaces(rows), current, some, restarts=restarts)
+    return search.tune_exactly(settings.spaces(rows), current, some, **options)
 
 
 def _tune_unfaded(settings: Settings, current: Method, rows: Rows) -> Method:

@@ -63,24 +63,33 @@ def nearest_space(spaces: Sequence[Space], method: Method) -> Space:
 
 
 def tune_exactly(
-    spaces: Space | Sequence[Space], current: Method, rows: Rows, *, restarts: bool = True
+    spaces: Space | Sequence[Space],
+    current: Method,
+    rows: Rows,
+    *,
+    restarts: bool = True,
+    roughly: bool = False,
 ) -> Method:
-    """The exact GP's optimum, from `current` and from `restarts`. Shuffle the rows."""
+    """The exact GP's optimum, from `current` and from `restarts`. Shuffle the rows.
+
+    To find it `roughly` is enough if it only starts another search.
+    """
+    evaluations = _EVALUATIONS // 2 if roughly else _EVALUATIONS
     spaces = [spaces] if isinstance(spaces, Space) else spaces
     rows = rows.padded(next(length for length in _PADDED_LENGTHS if length >= rows.length))
     few = rows.take(slice(_SCREENING_ROWS))
     starts = [_Chart(nearest_space(spaces, current), current)]
     if not restarts:
-        return _climb(starts, rows, _EVALUATIONS)[1].method
+        return _climb(starts, rows, evaluations)[1].method
     for space in spaces:
         start = _Chart(space, _best_start(space, current, few)[0])
-        starts.append(_climb([start], few, _EVALUATIONS)[1])
-    loss, best = _climb(starts, rows, _EVALUATIONS)
+        starts.append(_climb([start], few, evaluations)[1])
+    loss, best = _climb(starts, rows, evaluations)
     space = best.space
     # A local optimum is most often too smooth, so each part of the kernel tries to be rougher.
     for part in names_of(current, "lengthscale"):
         rougher = shifted(shifted(best.method, part, -np.log(3)), "noise_variance", -np.log(1.5))
-        new_loss, new = _climb([_Chart(space, rougher)], rows, _EVALUATIONS)
+        new_loss, new = _climb([_Chart(space, rougher)], rows, evaluations)
         loss, best = (new_loss, new) if new_loss < loss else (loss, best)
     return best.method
 
