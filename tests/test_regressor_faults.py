@@ -50,12 +50,14 @@ def test_honest_tails_leave_the_prediction_at_the_mean(name):
     assert abs(np.mean(predicted - mean[2048:])) < 3 * np.std(y - mean) / 2048**0.5
 
 
-def test_a_few_large_targets_do_not_become_spikes():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 1, 8])
+def test_a_few_large_targets_become_neither_spikes_nor_outliers(seed):
+    rng = np.random.default_rng(seed)
     X = faults.rows(5000, rng)[0]
     y, mean = faults.TAILS["skewed"](faults.truth(X), rng)
-    predicted = faults.fitted(X[:4000], y[:4000])[0].predict(X[4000:])
-    assert np.mean((predicted - mean[4000:]) ** 2) < 0.2 * mean.var()
+    model = faults.fitted(X[:4000], y[:4000])[0]
+    assert np.mean((model.predict(X[4000:]) - mean[4000:]) ** 2) < 0.2 * mean.var()
+    assert model.n_outliers_ <= 1
 
 
 def spoilt():

@@ -142,8 +142,9 @@ def _bounds(column: np.ndarray, most_share: float) -> tuple[float, float]:
 
 
 def _one_sided(scores: np.ndarray) -> bool:
-    signs = np.sign(scores[np.abs(scores) > 3])
-    return bool(signs.sum() ** 2 > _ONE_SIDED**2 * len(signs))
+    # A huge target drags the fit past its neighbours, whose small misses lie on the other side.
+    tails = (np.sign(scores[np.abs(scores) > least]) for least in (3, _DEVIATIONS))
+    return any(signs.sum() ** 2 > _ONE_SIDED**2 * len(signs) for signs in tails)
 
 
 def _persist(scores: np.ndarray) -> bool:

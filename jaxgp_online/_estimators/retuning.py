@@ -34,7 +34,7 @@ _SPARSE_WORK = 1.2e5 * 200**2  # rows x evaluations x capacity^2, for a doubling
 _NEGLIGIBLE_NOISE_SHARE = 1e-3
 _HALF_LIVES_TUNED_ON, _HALF_LIVES_REPLAYED = 4, 12  # older rows say little, and then nothing
 _BLURRED_CELLS = 4096
-_NO_SKILL = 0.9  # the share of the targets' variance that is left unexplained
+_NO_SKILL, _LITTLE_SKILL = 0.9, 0.5  # shares of the targets' variance that are left unexplained
 
 _prior_variance = compiled(Method.prior_variance)
 
@@ -102,7 +102,7 @@ def refit(settings: Settings, rows: Rows, occasion: Occasion) -> Trial:
     def best_of(trials: list[Trial]) -> Trial:
         best = min(trials, key=_in_target_units)
         chance = target_variance(sample.targets) * np.mean(baseline.scale**2)
-        if _error_on_all(best) > _NO_SKILL * chance:
+        if _error_on_all(best) > _LITTLE_SKILL * chance:
             # A search can fit a spike to each large target, or each member of a rare class.
             best = min(best, replay(_smoother(start), held), key=_error_on_all)
         if baseline.trend and occasion.old is None and np.isinf(occasion.noise):
