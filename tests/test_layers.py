@@ -18,6 +18,8 @@ LAYERS = [
     "objectives",
     "_tuning",
     "_storage",
+    "_frames",
+    "_features",
     "_estimators",
     "_saving",
     "_tables",

@@ -15,8 +15,8 @@ from river import checks, preprocessing, time_series
 
 import jaxgp_online as gp
 from jaxgp_online._base.rows import Rows
-from jaxgp_online._estimators.cells import UNKNOWN, read_column
-from jaxgp_online._estimators.encoding import Encoding, as_features
+from jaxgp_online._features.encoding import Encoding, as_features
+from jaxgp_online._frames.cells import UNKNOWN, read_column
 
 EFFECTS = {"red": 0.0, "grün": 2.0, "=1+1": -1.0}
 

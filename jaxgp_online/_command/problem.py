@@ -86,7 +86,7 @@ def _features(columns: dict[str, np.ndarray], y: np.ndarray) -> np.ndarray:
     """Every row, encoded as an estimator would after the rows of `y`, with times in days."""
     if all(values.dtype == float and not np.isnan(values).any() for values in columns.values()):
         return np.column_stack(list(columns.values()))
-    from jaxgp_online._estimators.encoding import as_features  # scikit-learn is slow to import
+    from jaxgp_online._features.encoding import as_features  # scikit-learn is slow to import
 
     stream, test = (
         {name: declared(values[part]) for name, values in columns.items()}

@@ -12,13 +12,13 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from .._base.host import on_host
 from .._base.rows import Data
+from .._frames import columns
+from .._frames.columns import Columns
 from .._methods import Layout
 from .._storage import pickles, upgrades
 from .._storage.records import build, describe
 from .._verbs.checks import cast_model
 from ..kernels import RBF, Kernel
-from . import columns
-from .columns import Columns
 from .learnt import RECORDS, Learnt
 from .output import Output
 from .rehearsal import rehearse

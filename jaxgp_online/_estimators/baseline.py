@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Field, Rows
-from .encoding import Encoding, varies
+from .._features.encoding import Encoding, varies
 
 MOST_CLASSES = 128
 _CLASS_COLUMNS = (1, 16, MOST_CLASSES)  # few, since each is compiled

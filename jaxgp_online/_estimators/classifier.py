@@ -8,12 +8,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._base.rows import Data
+from .._frames import columns
+from .._frames.cells import code_of
+from .._frames.columns import Columns
 from ..kernels import Kernel
-from . import columns
 from .base import OnlineEstimator
 from .baseline import MOST_CLASSES
-from .cells import code_of
-from .columns import Columns
 from .learnt import Learnt
 
 

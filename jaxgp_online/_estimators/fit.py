@@ -8,10 +8,10 @@ from jax import Array
 
 from .._base.control import compiled
 from .._base.rows import Field, Rows, pad
+from .._features.encoding import Encoding
 from .._methods import State, points_of
 from .._verbs.stream import stream
 from .baseline import Baseline
-from .encoding import Encoding
 
 _CHUNK_ROWS = 512
 _MOST_LEVERAGE = 1 - 1e-6

@@ -11,11 +11,11 @@ from jax import Array, lax
 from .._base.control import compiled, precise
 from .._base.host import on_host
 from .._base.rows import Data, Field, numbers, working_dtype
+from .._frames.columns import in_learnt_order
 from .._methods import State
 from .._methods.sogp import SOGP, transfer
 from .._verbs.checks import unresolved_input
 from .._verbs.prediction import in_blocks, predict
-from .columns import in_learnt_order
 from .fit import Fit, by_output, means
 from .joint import joined
 from .neighbours import Correction, Neighbourhoods, uncorrected

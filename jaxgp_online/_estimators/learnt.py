@@ -7,12 +7,12 @@ import numpy as np
 from tqdm import tqdm
 
 from .._base.parameters import warn
+from .._features.categories import Categories
+from .._features.encoding import Encoding
+from .._frames.columns import Columns
 from .._storage.records import STATES, Record
 from . import limits
 from .baseline import Baseline, Trend
-from .categories import Categories
-from .columns import Columns
-from .encoding import Encoding
 from .fit import Fit
 from .kept import Kept
 from .learner import CHANGED, LOST, OUTLIER, Learner

@@ -12,12 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from .._base.control import is_traced
 from .._base.parameters import whole_number
 from .._base.rows import Data
+from .._frames import columns
+from .._frames.columns import Columns
 from .._methods import Dictionary
 from ..kernels import Constant, Kernel
 from ..kernels._base import ScaledKernel
-from . import columns, function, joint
+from . import function, joint
 from .base import OnlineEstimator, seed_of
-from .columns import Columns
 from .learnt import Learnt
 from .output import Output
 

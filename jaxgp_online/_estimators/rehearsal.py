@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._base.host import on_host
+from .._frames.cells import CATEGORY, UNKNOWN
 from .._verbs.bulk import absorb
 from .._verbs.transfer import rebase
 from . import schedule
 from .baseline import MOST_CLASSES
-from .cells import CATEGORY, UNKNOWN
 from .correcting import neighbour_count
 from .fit import streamed
 from .kept import BLOCK_ROWS

@@ -8,6 +8,7 @@ import numpy as np
 from .._base.control import compiled
 from .._base.parameters import same_form
 from .._base.rows import Rows
+from .._features.encoding import Encoding, varies
 from .._methods import SOGP, Method, State, points_of, with_model
 from .._tuning import search
 from .._tuning.reservoir import random_subset
@@ -17,7 +18,6 @@ from .._verbs.stream import init, stream
 from .._verbs.transfer import rebase
 from ..kernels._radial import Radial
 from .baseline import Baseline, target_variance
-from .encoding import Encoding, varies
 from .fit import Errors, Fit, by_output, left_out, means, prepared, streamed
 from .monitor import RECORDED_ROWS
 from .settings import LEAST_NOVELTY, Settings

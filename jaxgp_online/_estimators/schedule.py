@@ -11,10 +11,10 @@ import numpy as np
 
 from .._base.blas import one_blas_thread
 from .._base.rows import Rows
+from .._features.encoding import varies
 from . import forgetting, link
 from .baseline import target_variance
 from .correcting import tune_correction
-from .encoding import varies
 from .fit import by_output
 from .kept import BLOCK_ROWS, merged
 from .learner import OUTLIER, SCORED_ROWS, SCORES, Learner, learn_block

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Rows
+from .._features.encoding import varies
+from .._frames.cells import CATEGORY
 from ..kernels._base import finest_scale
-from .cells import CATEGORY
-from .encoding import varies
 from .fit import Errors, Fit, by_output
 from .kept import merged
 from .outliers import Fence, judge

@@ -9,13 +9,13 @@ import numpy as np
 
 from .._base.parameters import cast_floats, one_of, positive, whole_number
 from .._base.rows import Rows
+from .._features.encoding import varies
+from .._frames.columns import Columns
 from .._methods import POG, SOGP, Method
 from .._tuning.search import Space, space_around
 from ..kernels import RBF, Kernel
 from ..kernels._units import centred, in_units_of
 from .baseline import target_variance
-from .columns import Columns
-from .encoding import varies
 from .index import MOST_NEIGHBOURS
 
 AUTO, BACKGROUND = "auto", "background"

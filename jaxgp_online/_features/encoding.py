@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._base.rows import Data, Rows
+from .._frames.cells import CATEGORY, DATE, NUMBER, UNKNOWN
+from .._frames.columns import read_inputs
 from . import categories
 from .categories import Categories
-from .cells import CATEGORY, DATE, NUMBER, UNKNOWN
-from .columns import read_inputs
 
 _CYCLES = {"day": 86_400.0, "week": 7 * 86_400.0, "year": 365.2425 * 86_400}
 _LEAST_CYCLES = 1.5  # in the rows, to tell a cycle from a trend

@@ -1,0 +1,1 @@
+"""Typed columns as the numbers that a kernel sees."""

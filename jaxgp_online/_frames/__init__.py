@@ -1,0 +1,1 @@
+"""Any container of rows as typed columns."""
