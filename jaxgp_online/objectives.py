@@ -1,8 +1,9 @@
 """Training objectives. Each is a mean log density per row, to be maximised.
 
-All take `(model, X, y, weights=None)`, are differentiable with the discrete choices held fixed,
-and ignore the rows that `update` skips. For several outputs, a density is the row's joint one. They
-compute in float32 if `X` is float32, and otherwise in JAX's precision.
+All take `(model, X, y, weights=None, *, gradients=None)`, are differentiable with the discrete
+choices held fixed, and ignore the rows that `update` skips. With several outputs or with gradients,
+a density is the row's joint one. They compute in float32 if `X` is float32, and otherwise in JAX's
+precision.
 """
 
 import jax.numpy as jnp
@@ -11,34 +12,41 @@ from jax import Array, lax
 from ._base.control import compiled
 from ._base.rows import Data, Rows
 from ._methods import MAX_CAPACITY, Method, Model, State, Status, evidence
+from ._verbs.gradients import with_gradients
 from ._verbs.stream import start_on, stream
 
 __all__ = ["dictionary", "exact", "prequential", "projected"]
 
 
-def prequential(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
+def prequential(
+    model: Model, X: Data, y: Data, weights: Data = None, *, gradients: Data = None
+) -> Array:
     """The mean log density of each row, as predicted before it is learnt.
 
     This is the bounded model's own marginal likelihood, and the exact one if nothing is pruned.
     Its gradient goes back through the whole scan.
     """
-    return _prequential(*start_on(model, X, y, weights))
+    return _prequential(*with_gradients(*start_on(model, X, y, weights), gradients))
 
 
-def dictionary(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
+def dictionary(
+    model: Model, X: Data, y: Data, weights: Data = None, *, gradients: Data = None
+) -> Array:
     """The exact marginal likelihood of the rows that end up in the dictionary.
 
     Both methods favour surprising rows, so this overstates the noise.
     """
-    return _dictionary(*start_on(model, X, y, weights))
+    return _dictionary(*with_gradients(*start_on(model, X, y, weights), gradients))
 
 
-def projected(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
+def projected(
+    model: Model, X: Data, y: Data, weights: Data = None, *, gradients: Data = None
+) -> Array:
     """The marginal likelihood of all rows under the sparse GP (FITC) on the final dictionary.
 
     Its gradient is all matrix products, so it suits thousands of rows.
     """
-    start, rows = start_on(model, X, y, weights)
+    start, rows = with_gradients(*start_on(model, X, y, weights), gradients)
     if start.model.method.half_life is not None:
         raise ValueError(
             "`projected` treats all rows as equally fresh, so it does not suit a half_life. "
@@ -52,12 +60,12 @@ def projected(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
     return _projected(start, rows)
 
 
-def exact(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
+def exact(model: Model, X: Data, y: Data, weights: Data = None, *, gradients: Data = None) -> Array:
     """The exact GP's marginal likelihood of all rows. It ignores capacity, and costs O(rows^3).
 
     With a likelihood there is no closed form, and this is `prequential` with nothing pruned.
     """
-    start, rows = start_on(model, X, y, weights)
+    start, rows = with_gradients(*start_on(model, X, y, weights), gradients)
     if rows.length > MAX_CAPACITY:
         raise ValueError(
             f"`exact` factors a dense matrix, so it takes at most {MAX_CAPACITY} rows, but got "
@@ -66,16 +74,22 @@ def exact(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
     return _exact(start.model.method, rows)
 
 
-def _mean(total: Array, rows: Rows) -> Array:
-    return total / jnp.maximum(rows.valid.sum(dtype=total.dtype), 1)
+def _mean(method: Method, total: Array, rows: Rows) -> Array:
+    counts = rows.valid
+    if method.takes_gradients:  # a row's parts share its number
+        counts = jnp.diff(jnp.sort(jnp.where(rows.valid, rows.numbers, -1)), prepend=-1) > 0
+    return total / jnp.maximum(counts.sum(dtype=total.dtype), 1)
 
 
 def _final_dictionary(start: State, rows: Rows) -> Rows:
     """The kept points, chosen without derivatives but then read from `rows`."""
     state, info = stream(*lax.stop_gradient((start, rows)))
-    _, _, numbers, mask = state.dictionary
-    counted = jnp.nonzero(info.status < int(Status.NON_FINITE), size=rows.length)[0]
-    return rows.take(counted[jnp.where(mask, numbers, 0)])._replace(numbers=numbers, valid=mask)
+    kept, learnt = state.dictionary, rows._replace(valid=info.status < int(Status.NON_FINITE))
+    counted = jnp.nonzero(start.model.method.counted(learnt), size=rows.length)[0]
+    index = counted[jnp.where(kept.mask, kept.rows, 0)]
+    if start.model.method.takes_gradients:  # from a row's last part to the one that was kept
+        index += 1 + kept.directions.astype(index.dtype) - index % (1 + start.num_features)
+    return rows.take(index)._replace(numbers=kept.rows, valid=kept.mask)
 
 
 @compiled
@@ -84,7 +98,7 @@ def _prequential(start: State, rows: Rows) -> Array:
     _, info = stream(start, rows)
     # A finite row that the model could not score must count against it, not drop out.
     failed = rows.valid & (info.status == int(Status.NON_FINITE))
-    return _mean(jnp.where(failed, -jnp.inf, info.log_density).sum(), rows)
+    return _mean(start.model.method, jnp.where(failed, -jnp.inf, info.log_density).sum(), rows)
 
 
 @compiled
@@ -96,10 +110,11 @@ def _dictionary(start: State, rows: Rows) -> Array:
 
 @compiled
 def _projected(start: State, rows: Rows) -> Array:
-    return _mean(evidence.fitc(start.model.method, _final_dictionary(start, rows), rows), rows)
+    method = start.model.method
+    return _mean(method, evidence.fitc(method, _final_dictionary(start, rows), rows), rows)
 
 
 @compiled
 def _exact(method: Method, rows: Rows) -> Array:
     rows = method.screened(rows)
-    return _mean(evidence.exact(method, rows), rows)
+    return _mean(method, evidence.exact(method, rows), rows)

@@ -87,10 +87,17 @@ def textbook_sogp(model, X, y, X_test):
         k = K[kept, row]
         residual, projection = target - alpha @ k, Q @ k
         novelty, variance = K[row, row] - k @ projection, K[row, row] + k @ C @ k + noise
-        s, e = np.append(C @ k, 1), np.append(projection, -1)
+        e, held = np.append(projection, -1), 0
+        if len(kept) == model.capacity and model.admission == "cautious":
+            rows_near = (1 - novelty / K[row, row]) ** 2 * noise / (variance - novelty - noise)
+            held = novelty - 1 / (1 / novelty + 4 * max(rows_near - 10, 0) / noise)
+        # What earlier rows hold is first taken from the variance of the new basis function.
+        s = np.append(C @ k, 1) + e * held / novelty
         grown = (
-            np.append(alpha, 0) + s * residual / variance,
-            np.pad(C, (0, 1)) - np.outer(s, s) / variance,
+            np.append(alpha, 0) + s * residual / (variance - held),
+            np.pad(C, (0, 1))
+            - np.outer(e, e) * held / novelty**2
+            - np.outer(s, s) / (variance - held),
             np.pad(Q, (0, 1)) + np.outer(e, e) / novelty,
         )
         admitted, after = novelty > tolerance * K[row, row], _scores(*grown)

@@ -156,7 +156,7 @@ class Parameterised(eqx.Module):
         new = type(self)(**(arguments | changes))
         # exp and then log would move the last digit of the values that stay.
         for field in (f"log_{name}" for name in arguments.keys() - changes.keys()):
-            if field in vars(self):
+            if vars(self).get(field) is not None:
                 new = eqx.tree_at(operator.attrgetter(field), new, getattr(self, field))
         return new
 

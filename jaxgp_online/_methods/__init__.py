@@ -6,6 +6,7 @@ from .pog import POG
 from .sogp import SOGP
 from .state import (
     Dictionary,
+    GradientDictionary,
     Info,
     Layout,
     Points,

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._base.control import all_finite, leading, precise, select, when
+from .._base.control import all_finite, leading, select, when
 from .._base.linalg import BLOCK_ROWS
 from .._base.parameters import (
     Parameterised,
@@ -18,6 +18,8 @@ from .._base.parameters import (
     whole_number,
 )
 from .._base.rows import Rows, counter_dtype
+from .._base.surrogate import with_surrogate
+from . import gradients
 from .observation import Process
 from .state import Info, Layout, Points, Site, State, Status, advanced, points_of
 
@@ -45,9 +47,9 @@ class Model(Parameterised):
     def step_block(self, state: State, rows: Rows, tested: bool) -> tuple[State, Info, Array]:
         """Take the leading rows of a block all at once, with the result that `step` would give.
 
-        The rows are numbered from `state.num_seen`. It stops before one that is invalid or needs
-        `step`, and returns how many it took. The info of the others is meaningless. If the rows are
-        `tested`, an earlier pass has found that the valid ones lead and need no `step`.
+        It stops before one that is invalid or needs `step`, and returns how many it took. The info
+        of the others is meaningless. If the rows are `tested`, an earlier pass has found that the
+        valid ones lead and need no `step`.
         """
 
     @abc.abstractmethod
@@ -104,8 +106,8 @@ class Method(Process, Model):
         """The posterior before any row."""
 
     @abc.abstractmethod
-    def forecast(self, posterior: Posterior, X: Array, now: Array) -> Forecast:
-        """Predict the rows `X`, whose row numbers are `now` (one for all, or one each)."""
+    def project(self, posterior: Posterior, X: Array, cross: Array, now: Array) -> Forecast:
+        """`forecast`, given the kernel's values between the rows and the slots."""
 
     @abc.abstractmethod
     def learn(
@@ -153,11 +155,16 @@ class Method(Process, Model):
         return False
 
     def start(self, layout: Layout, dictionary: Array | None) -> State:
-        posterior = self.prior(layout, dictionary)
+        width = layout.num_features + gradients.TAGS * self.takes_gradients
+        posterior = self.prior(layout._replace(num_features=width), dictionary)
         return State(self, jnp.zeros((), counter_dtype(layout.dtype)), posterior)
 
+    def forecast(self, posterior: Posterior, X: Array, now: Array) -> Forecast:
+        """Predict the rows `X`, whose row numbers are `now` (one for all, or one each)."""
+        return self.project(posterior, X, self.cross(posterior.points, X), now)
+
     def predict(self, state: State, X: Array) -> Forecast:
-        return self.forecast(state._posterior, X, state.num_seen)
+        return self.forecast(state._posterior, self.as_values(X), state.num_seen)
 
     def step(self, state: State, row: Rows) -> tuple[State, Info]:
         known = jnp.isfinite(row.inputs).all()  # a row whose target is missing is still predicted
@@ -166,12 +173,14 @@ class Method(Process, Model):
         weight = jnp.where((row.weights > 0) & jnp.isfinite(row.weights), row.weights, 1)
         row = self.screened(row.take(None)).filled(x).take(0)
         row = row._replace(weights=weight, numbers=state.num_seen)
-        forecast = Forecast(*(part[0] for part in self.predict(state, x[None])))
+        forecast = self.forecast(state._posterior, x[None], state.num_seen)
+        forecast = Forecast(*(part[0] for part in forecast))
         mean, variance, density = self.score(row, forecast.mean, forecast.variance)
         site = self.site(row, forecast.mean, forecast.variance)
         valid = row.valid & all_finite((density, site, self.unit_noise / site.weight))
         site = select(valid, site, Site(forecast.mean, jnp.ones_like(weight)))
-        posterior, status = self.learn(state._posterior, forecast, row._replace(valid=valid), site)
+        row = row._replace(valid=valid)
+        posterior, status = self.learn(state._posterior, forecast, row, site)
         info = Info(
             jnp.where(known, mean, jnp.nan),
             jnp.where(known, variance, jnp.nan),
@@ -179,12 +188,16 @@ class Method(Process, Model):
             posterior.points.size,
             jnp.where(valid, status, skipped),
         )
-        return advanced(state, posterior, valid), info
+        return advanced(state, posterior, self.counted(row)), info
 
     def step_block(self, state: State, rows: Rows, tested: bool) -> tuple[State, Info, Array]:
+        counted, before = self.counted(rows), jnp.arange(rows.length, dtype=state.num_seen.dtype)
+        if self.takes_gradients:
+            before = jnp.cumsum(counted, dtype=before.dtype) - counted.astype(before.dtype)
+        rows = rows._replace(numbers=state.num_seen + before)
         info, easy, commit = self.learn_block(state._posterior, rows)
         taken = rows.valid if tested else leading(rows.valid & easy)
-        return advanced(state, commit(taken), taken.sum()), info, taken.sum()
+        return advanced(state, commit(taken), (taken & counted).sum()), info, taken.sum()
 
     def merge(self, states: Sequence[State]) -> State:
         """One state of this model, from all that `states` learnt."""
@@ -218,18 +231,14 @@ def _assumptions(method: Method) -> tuple:
     return method.kernel, method.mean, method.unit_noise, method.half_life
 
 
-@jax.custom_jvp
-def _refactor_if_changed(model: Method, old: State) -> State:
+def _keep_or_refactor(model: Method, old: State) -> State:
     """Refactoring costs rounding, which an ill-conditioned kernel matrix magnifies."""
     changed = ~same_values(_assumptions(old.model), _assumptions(model))
     return when(changed, lambda _: model.merge([old]), State(model, old.num_seen, old._posterior))
 
 
-@_refactor_if_changed.defjvp
-@precise
-def _refactor_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
-    """The posterior depends on the hyperparameters even where they have not moved."""
-    return jax.jvp(lambda model, old: model.merge([old]), primals, tangents)
+# The posterior depends on the hyperparameters even where they have not moved.
+_refactor_if_changed = with_surrogate(_keep_or_refactor, lambda model, old: model.merge([old]))
 
 
 def pooled_points(states: Sequence[State]) -> Points:

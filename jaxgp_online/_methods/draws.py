@@ -1,5 +1,7 @@
 """Posterior draws as functions: a prior draw of random features, corrected at the dictionary."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -16,9 +18,8 @@ def new_draw(state: State, key: Array) -> tuple[Array, Array]:
     def one_output(key: Array, weights: Array) -> tuple[Array, Array]:
         prior_key, weight_key = jax.random.split(key)
         ages = state.num_seen - points.numbers
-        at_slots = jnp.where(
-            points.mask, _prior_draw(state, prior_key, points.filled_inputs, ages), 0
-        )
+        draw = functools.partial(_prior_draw, state, prior_key, ages=ages)
+        at_slots = jnp.where(points.mask, method.observed(draw, points.filled_inputs), 0)
         own = posterior._replace(weights=weights)
         return prior_key, method.draw_weights(own, at_slots, weight_key)
 
@@ -34,12 +35,13 @@ def draw_at(state: State, key: Array, weights: Array, X: Array) -> Array:
         return _prior_draw(state, key, X, jnp.zeros(1, state.num_seen.dtype))
 
     prior = lax.map(prior_draw, key).T if outputs else prior_draw(key)
-    return method.prior_mean(X, outputs) + prior + method.predict(state, X).cross @ weights.T
+    prior += method.prior_mean(method.as_values(X), outputs)
+    return prior + method.predict(state, X).cross @ weights.T
 
 
 def _prior_draw(state: State, key: Array, X: Array, ages: Array) -> Array:
     """A prior draw at `X`, as it was `ages` rows ago."""
-    method, origin = state.model.method, points_of(state).anchor
+    method, origin = state.model.method, points_of(state).anchor[: state.num_features]
 
     def term(key: Array) -> Array:
         feature_key, weight_key, drift_key = jax.random.split(key, 3)

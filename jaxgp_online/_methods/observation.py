@@ -1,5 +1,6 @@
 """The hyperparameters that every method has, and how they turn a row into a Gaussian one."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ from jax import Array, lax
 from .._base.functions import as_function, with_fixed_code
 from .._base.linalg import cholesky, invert_small_lower, outer, per_row
 from .._base.parameters import Leaf, Parameterised, Values, log_of, natural, positive
-from .._base.rows import Rows
+from .._base.rows import Field, Rows
 from ..kernels import Kernel
 from ..likelihoods import Likelihood, _Gaussian
+from . import gradients
 from .state import Info, Points, Site
 
 Mean = Callable[[Array], Array]
@@ -79,19 +81,48 @@ class Process(Parameterised):
         self.mean = None if mean is None else as_function("mean", mean)
         self.likelihood = with_fixed_code(likelihood)
 
+    @property
+    def takes_gradients(self) -> bool:
+        """Whether its rows and slots are the tagged parts of `gradients`."""
+        return False
+
+    def as_values(self, X: Field) -> Field:
+        """Plain inputs, as those of rows that observe the function's value."""
+        return gradients.tagged(X) if self.takes_gradients else X
+
+    def counted(self, rows: Rows) -> Array:
+        """Which rows count in `num_seen`: of a row's parts, only the last."""
+        if not self.takes_gradients:
+            return rows.valid
+        return rows.valid & (rows.inputs[..., gradients.ENDS_ROW] == 1)
+
+    def observed(self, function: Callable[[Array], Array], X: Array) -> Array:
+        """What the rows `X` observe of a function of plain inputs."""
+        return gradients.observed(function, X) if self.takes_gradients else function(X)
+
+    def observed_pairs(
+        self, function: Callable[[Array, Array], Array], A: Array, B: Array
+    ) -> Array:
+        if not self.takes_gradients:
+            return function(A, B)
+        return self.observed(lambda a: self.observed(lambda b: function(a, b).T, B).T, A)
+
     def gram(self, A: Array, B: Array) -> Array:
-        return self.kernel._gram(A, B)
+        return self.observed_pairs(self.kernel._gram, A, B)
 
     def prior_variance(self, X: Array) -> Array:
-        return self.kernel._diagonal(X)
+        if not self.takes_gradients:
+            return self.kernel._diagonal(X)
+        return jax.vmap(lambda x: self.gram(x[None], x[None])[0, 0])(X)
+
+    def mean_of(self, x: Array, outputs: tuple[int, ...]) -> Array:
+        """The prior mean at one plain input."""
+        value = 0.0 if self.mean is None else jnp.squeeze(self.mean(x))
+        return jnp.broadcast_to(value, outputs).astype(x.dtype)
 
     def prior_mean(self, X: Array, outputs: tuple[int, ...]) -> Array:
         """At the rows of `X`, for targets of the shape `outputs`."""
-        if (mean := self.mean) is None:
-            return jnp.zeros((X.shape[0], *outputs), X.dtype)
-        return jax.vmap(lambda x: jnp.broadcast_to(jnp.squeeze(mean(x)), outputs))(X).astype(
-            X.dtype
-        )
+        return self.observed(jax.vmap(lambda x: self.mean_of(x, outputs)), X)
 
     def mean_at(self, points: Points) -> Array:
         """The prior mean at the slots, laid out as their targets are."""
@@ -117,8 +148,11 @@ class Process(Parameterised):
 
     def persistence(self, rows_apart: Array) -> Array:
         """The correlation between the function now and itself some rows earlier."""
-        half_life = lax.stop_gradient(self.half_life)
-        return jnp.exp2(-jnp.abs(rows_apart).astype(half_life.dtype) / (2 * half_life))
+        return jnp.exp(-self.drift(rows_apart))
+
+    def drift(self, rows_apart: Array) -> Array:
+        """Minus the log of `persistence`."""
+        return jnp.abs(rows_apart).astype(self.half_life.dtype) * (math.log(2) / 2 / self.half_life)
 
     @property
     def observation(self) -> Likelihood:
@@ -140,6 +174,12 @@ class Process(Parameterised):
     def target_moments(self, mean: Array, variance: Array, weight: Array) -> tuple[Array, Array]:
         """Those of one target, given those of f."""
         mean, variance = self.observation.moments(mean, variance, self._noise_given(weight))
+        return mean, jnp.broadcast_to(variance, mean.shape)
+
+    def moments(self, mean: Array, variance: Array, noise: bool) -> tuple[Array, Array]:
+        """Those of f at one input, for each output, or with `noise` those of a new target."""
+        if noise:
+            return self.target_moments(mean, variance, jnp.ones_like(variance))
         return mean, jnp.broadcast_to(variance, mean.shape)
 
     def score(self, row: Rows, mean: Array, variance: Array) -> Scores:

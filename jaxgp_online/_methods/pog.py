@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._base.control import all_finite, precise, recomputed, select, when
+from .._base.control import all_finite, recomputed, select, when
 from .._base.linalg import Edited, elimination, outer, per_row, squared_norms
 from .._base.parameters import Leaf, Values, one_of, positive, whole_number
 from .._base.rows import Rows
+from .._base.surrogate import with_surrogate
 from ..kernels import Kernel
 from ..likelihoods import Likelihood
 from .contract import Block, Forecast, Method, code
@@ -316,21 +317,16 @@ def _dhmp(
     return lax.while_loop(lambda carry: carry[0], remove_one, carry)[1]
 
 
-_prune = jax.custom_jvp(_dhmp)
-
-
-@_prune.defjvp
-@precise
-def _prune_jvp(primals: tuple, tangents: tuple) -> tuple[ExactPosterior, ExactPosterior]:
+def _replay_dhmp(
+    model: POG, posterior: ExactPosterior, newest: Newest, now: Array, first: _Round, start: Array
+) -> ExactPosterior:
     """A `while_loop` has no reverse mode, so replay its choices in a form that has."""
-    _, grown, _, _, first, _ = frozen = lax.stop_gradient(primals)
-    kept = _dhmp(*frozen)
-    removed = grown.points.size - kept.points.size
+    kept = _dhmp(*lax.stop_gradient((model, posterior, newest, now, first, start)))
+    removed = posterior.points.size - kept.points.size
+    posterior = when(removed == 1, lambda p: _remove(p, first.slot), posterior)
+    pruned = posterior.points._replace(mask=kept.points.mask)
+    posterior = when(removed > 1, recomputed(lambda _: model._factor(pruned)), posterior)
+    return posterior._replace(edits=kept.edits)  # so that it refreshes at the same rows
 
-    def replay(model: POG, posterior: ExactPosterior) -> ExactPosterior:
-        posterior = when(removed == 1, lambda p: _remove(p, first.slot), posterior)
-        pruned = posterior.points._replace(mask=kept.points.mask)
-        posterior = when(removed > 1, recomputed(lambda _: model._factor(pruned)), posterior)
-        return posterior._replace(edits=kept.edits)  # so that it refreshes at the same rows
 
-    return jax.jvp(replay, primals[:2], tangents[:2])
+_prune = with_surrogate(_dhmp, _replay_dhmp)

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from .._base.linalg import per_row
 from .._base.rows import Rows, counter_dtype
+from .gradients import DIRECTION, TAGS, VALUE
 
 
 class Status(enum.IntEnum):
@@ -50,6 +51,19 @@ class Dictionary(NamedTuple):
     targets: Array
     rows: Array
     mask: Array
+
+
+class GradientDictionary(NamedTuple):
+    """The `Dictionary` of a state that takes gradients, where a point may stand for a derivative.
+
+    `directions` holds the input that it differentiates by, or -1 for a value.
+    """
+
+    inputs: Array
+    targets: Array
+    rows: Array
+    mask: Array
+    directions: Array
 
 
 class Layout(NamedTuple):
@@ -174,8 +188,13 @@ class State(eqx.Module):
         return self._posterior.points.size
 
     @property
-    def dictionary(self) -> Dictionary:
-        return self._posterior.points.oldest_first(self.model.capacity)
+    def dictionary(self) -> Any:
+        """A `Dictionary`, or a `GradientDictionary`."""
+        parts, *rest = kept = self._posterior.points.oldest_first(self.model.capacity)
+        if not self.model.method.takes_gradients:
+            return kept
+        directions = jnp.where(kept.mask, parts[..., DIRECTION], VALUE).astype(jnp.int32)
+        return GradientDictionary._make([parts[..., :-TAGS], *rest, directions])
 
     @property
     def dtype(self) -> DTypeLike:
@@ -183,7 +202,7 @@ class State(eqx.Module):
 
     @property
     def num_features(self) -> int:
-        return self._posterior.points.columns.shape[-2]
+        return self._posterior.points.columns.shape[-2] - TAGS * self.model.method.takes_gradients
 
     @property
     def num_outputs(self) -> int | None:

@@ -36,8 +36,7 @@ class SubsetMethod(Method):
         zeros, points = jnp.zeros(self.slots, layout.dtype), Points.empty(self.slots, layout)
         return ExactPosterior(points, points.targets, jnp.diag(zeros), zeros, zeros, jnp.int32(0))
 
-    def forecast(self, posterior: ExactPosterior, X: Array, now: Array) -> Forecast:
-        cross = self.cross(posterior.points, X)
+    def project(self, posterior: ExactPosterior, X: Array, cross: Array, now: Array) -> Forecast:
         if self.half_life is not None:
             cross *= self.persistence(now.reshape(-1, 1) - posterior.points.numbers[None, :])
         explained = applied_to_rows(posterior.whitener, cross)
@@ -85,8 +84,7 @@ class SubsetMethod(Method):
     def drift_angle(self, key: Array, ages: Array) -> Array:
         if self.half_life is None:
             return super().drift_angle(key, ages)
-        rate = -jnp.log(self.persistence(self.half_life)) / self.half_life
-        return jax.random.cauchy(key, (), rate.dtype) * rate * ages.astype(rate.dtype)
+        return jax.random.cauchy(key, (), self.half_life.dtype) * self.drift(ages)
 
     def draw_weights(self, posterior: ExactPosterior, prior_draw: Array, key: Array) -> Array:
         errors = jax.random.normal(key, prior_draw.shape, prior_draw.dtype)

@@ -98,7 +98,9 @@ STATES = KERNELS | {
     "StudentT": Record.of(likelihoods.StudentT, "degrees"),
     "Bernoulli": Record.of(likelihoods.Bernoulli, ""),
     "Poisson": Record.of(likelihoods.Poisson, ""),
-    "SOGP": Record.of(SOGP, f"{_METHOD} novelty_tol admission cheap_updates"),
+    "SOGP": Record.of(
+        SOGP, f"{_METHOD} novelty_tol admission cheap_updates log_gradient_noise_variance"
+    ),
     "POG": Record.of(
         POG,
         f"{_METHOD} distance budget max_removals",

@@ -68,6 +68,8 @@ class Adaptive(Model):
     ) -> None:
         if not isinstance(model, SOGP | POG):
             raise TypeError(f"Adaptive wraps an SOGP or a POG, but got {type(model).__name__}.")
+        if model.takes_gradients:
+            raise ValueError("Adaptive takes no gradients. Tune with `fit(..., gradients=...)`.")
         if learning_rate is not None and optimizer is not None:
             raise ValueError("Give learning_rate or optimizer, not both: an optimiser has its own.")
         if isinstance(every, str) and every != "admission":

@@ -15,9 +15,10 @@ from tqdm import tqdm
 from .. import objectives
 from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import Values, positive, warn, whole_number
-from .._base.rows import Data, Rows
+from .._base.rows import Data, Rows, numbers
 from .._methods import Method, Model
 from .._verbs.checks import check_model
+from .._verbs.gradients import taking_gradients, with_gradients
 from .._verbs.stream import start_on
 from .loop import Optimizer, Search, check_optimizer, minimise
 from .space import Names, Space, default_noise_floor, gentle_on_networks, split
@@ -47,6 +48,8 @@ def fit(
     progress: bool = False,
     *,
     weights: Data = None,
+    gradients: Data = None,
+    train_half_life: bool = False,
 ) -> tuple[Any, History]:
     """Maximise `objective` over the arrays of the kernel and the mean, and the noise variance.
 
@@ -67,6 +70,8 @@ def fit(
             float32).
         progress: show a progress bar, unless the call is being traced.
         weights: one per row, as for `update`. `objective` then gets them as `weights=`.
+        gradients: as for `update`, and passed on in the same way. Their noise is trained too.
+        train_half_life: also train the model's `half_life`, which suits the default objective.
 
     Example:
         model, history = gp.fit(gp.POG(gp.kernels.RBF(), 0.1, capacity=50), X, y)
@@ -77,9 +82,14 @@ def fit(
         raise TypeError(
             f"objective must be a function, such as `objectives.exact`; got {objective!r}."
         )
+    if train_half_life and model.method.half_life is None:
+        raise ValueError(
+            "`train_half_life` needs a value to start from: give the model a half_life."
+        )
+    model = model if gradients is None else taking_gradients(model)
     start, rows = start_on(model.method, X, y, weights)
-    _check_rows(start.model, rows)
-    trained, held = split(start.model, fixed)
+    _check_rows(start.model, with_gradients(start, rows, gradients)[1])
+    trained, held = split(start.model, fixed, half_life=train_half_life)
     if not jax.tree.leaves(trained):
         raise ValueError("Every hyperparameter is fixed, so there is nothing to fit.")
     optimizer = _adam(steps) if optimizer is None else check_optimizer(optimizer, trained)
@@ -89,10 +99,11 @@ def fit(
         floor = jnp.asarray(positive("noise_floor", noise_floor, or_zero=True), start.dtype)
     space = Space(held, floor)
     free = space.free(start.model)
-    data, options = (
-        (rows.inputs, rows.targets),
-        {} if weights is None else {"weights": rows.weights},
-    )
+    data, options = (rows.inputs, rows.targets), {}
+    if weights is not None:
+        options["weights"] = rows.weights
+    if gradients is not None:
+        options["gradients"] = numbers("gradients", gradients).astype(start.dtype)
     loss = Partial(_loss, Partial(objective), space, *jax.device_put((data, options)))
     with tqdm(total=steps, desc="fit", disable=not (progress and is_eager(loss))) as bar:
 

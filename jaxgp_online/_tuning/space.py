@@ -43,14 +43,15 @@ class Space(NamedTuple):
         return eqx.filter(method, is_trained)
 
     def free(self, method: Method) -> Method:
-        """The trained leaves, with the noise as the log of its excess over the floor."""
-        floor = self.noise_floor
-        return _with_log_noise(
-            self.trained(method), lambda log: jnp.log(jnp.maximum(jnp.exp(log) - floor, floor / 10))
-        )
+        """The trained leaves, all as logs. A noise is the log of its excess over the floor."""
+
+        def excess(log: Array) -> Array:
+            return jnp.log(jnp.maximum(jnp.exp(log) - self.noise_floor, self.noise_floor / 10))
+
+        return _mapped(self.trained(method), excess, jnp.log)
 
     def model(self, free: Method) -> Method:
-        trained = _with_log_noise(free, lambda log: jnp.logaddexp(log, jnp.log(self.noise_floor)))
+        trained = _mapped(free, lambda log: jnp.logaddexp(log, jnp.log(self.noise_floor)), jnp.exp)
         return eqx.combine(trained, self.held)
 
     def penalty(self, method: Method) -> Array:
@@ -86,10 +87,13 @@ def best_start(space: Space, current: Method, rows: Rows) -> tuple[Method, Array
     return eqx.combine(jax.tree.map(lambda leaf: leaf[best], options), space.held), best > 0
 
 
-def split(method: Method, fixed: Names = (), *, must_exist: bool = True) -> tuple[Method, Method]:
+def split(
+    method: Method, fixed: Names = (), *, must_exist: bool = True, half_life: bool = False
+) -> tuple[Method, Method]:
     """The trained leaves and the rest. `fixed` holds names, or parts of them."""
     names = names_of(method)
     free = set(names) - (set() if method.observation.uses_noise else {"noise_variance"})
+    free |= {"half_life"} if half_life else set()
     for pattern in [fixed] if isinstance(fixed, str) else fixed:
         matches = set(names_of(method, pattern))
         if must_exist and not matches and pattern not in {*_SETTINGS, "origin", "degrees"}:
@@ -97,7 +101,7 @@ def split(method: Method, fixed: Names = (), *, must_exist: bool = True) -> tupl
                 f"fixed names {pattern!r}, but this model's hyperparameters are "
                 f"{', '.join(names)}. Give one of these, or a part of one such as 'lengthscale'."
             )
-        free -= matches
+        free -= {*matches, pattern}
     return eqx.partition(method, jax.tree.map_with_path(lambda p, _: _name(p) in free, method))
 
 
@@ -169,7 +173,6 @@ def _can_train(path: KeyPath, leaf: object) -> bool:
     return eqx.is_inexact_array(leaf) and not is_setting
 
 
-def _with_log_noise(tree: Method, change: Callable[[Array], Array]) -> Method:
-    if tree.log_noise_variance is None:
-        return tree
-    return eqx.tree_at(lambda method: method.log_noise_variance, tree, replace_fn=change)
+def _mapped(tree: Method, log_noise: Callable, half_life: Callable) -> Method:
+    maps = dict(noise_variance=log_noise, gradient_noise_variance=log_noise, half_life=half_life)
+    return jax.tree.map_with_path(lambda p, a: maps.get(_name(p), lambda same: same)(a), tree)

@@ -11,9 +11,10 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import cast_floats
 from .._base.rows import Data, Rows, numbers, pad, shaped_inputs, shaped_targets, shaped_weights
-from .._methods import State, points_of, with_learnt, with_model
+from .._methods import State, layout_of, points_of, with_learnt, with_model
 from .._methods.sogp import SOGP, bulk
-from .checks import check_state, rows_for
+from .checks import check_state, rows_for, warn_of_partial_targets
+from .gradients import shaped_gradients, with_gradients
 from .stream import stream
 
 _COUNT_BASE = 4096
@@ -25,13 +26,15 @@ _add = compiled(lambda first, second: jax.tree.map(jnp.add, first, second))
 _apply = compiled(bulk.absorb_moments, static=(3,))
 
 
-def absorb(state: State, X: Data, y: Data, weights: Data = None) -> State:
+def absorb(
+    state: State, X: Data, y: Data, weights: Data = None, *, gradients: Data = None
+) -> State:
     """Learn rows by cheap updates alone: SOGP's bulk path, with no output per row.
 
     The dictionary stays as it is, so it must be filled first, by `update` or by
     `init(model, dictionary=Z)`. Rows that `update` would skip are not counted in `num_seen`.
     Unless the noise is Gaussian, each row depends on those before, and this is only as fast as
-    `update`.
+    `update`. `weights` and `gradients` are as for `update`.
 
     If the rows of `X` are sharded over a device mesh, each device sums over its own, and the sums
     are reduced once. Every process must pass the same state. Outside `jit`, each gets back an
@@ -40,8 +43,9 @@ def absorb(state: State, X: Data, y: Data, weights: Data = None) -> State:
     check_state(state)
     _check_absorbing(state)
     if (sharding := _row_sharding(X)) is not None:
-        return _absorb_sharded(state, X, y, weights, sharding)
-    rows, weighted = rows_for(state, X, y, weights), weights is not None
+        return _absorb_sharded(state, X, y, weights, gradients, sharding)
+    state, rows = with_gradients(state, rows_for(state, X, y, weights), gradients)
+    weighted = weights is not None or gradients is not None
     if rows.length == 0:
         return state
     if (method := state.model.method).likelihood is not None:
@@ -99,7 +103,7 @@ def _row_sharding(X: Data) -> NamedSharding | None:
 
 
 def _absorb_sharded(
-    state: State, X: Data, y: Data, weights: Data, sharding: NamedSharding
+    state: State, X: Data, y: Data, weights: Data, gradients: Data, sharding: NamedSharding
 ) -> State:
     if state.model.method.likelihood is not None:
         raise ValueError(
@@ -113,23 +117,28 @@ def _absorb_sharded(
     if weights is not None:
         weights = weights if isinstance(weights, Array) else numbers("weights", weights)
         weights = shaped_weights(weights, len(X))
-    if not is_eager(state, X, y, weights):
-        return _absorb_on_mesh(state, (X, y, weights), sharding)
+    if gradients is not None:
+        gradients = gradients if isinstance(gradients, Array) else numbers("gradients", gradients)
+        gradients = shaped_gradients(gradients, len(X), layout_of(state))
+    warn_of_partial_targets(y)
+    if not is_eager(state, parts := (X, y, weights, gradients)):
+        return _absorb_on_mesh(state, parts, sharding)
     # Left on the mesh, the state would make every device repeat each later `update` and `predict`.
-    learnt = _absorb_on_mesh(jax.device_get(state), (X, y, weights), sharding)
+    learnt = _absorb_on_mesh(jax.device_get(state), parts, sharding)
     return jax.device_put(jax.device_get(learnt))
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _absorb_on_mesh(state: State, parts: tuple, sharding: NamedSharding) -> State:
-    (X, y, weights), mesh, whole = parts, sharding.mesh, PartitionSpec()
-    weighted = weights is not None
+    (X, y, weights, gradients), mesh, whole = parts, sharding.mesh, PartitionSpec()
+    weighted = weights is not None or gradients is not None
 
     def on_device(state: State, parts: tuple) -> State:
-        sums = _sums(state, rows_for(state, *parts), weighted)
+        state, rows = with_gradients(state, rows_for(state, *parts[:3]), parts[3])
+        sums = _sums(state, rows, weighted)
         return _apply(state, *_reduce(*sums, sharding.spec[0]), weighted)
 
-    parts = X, y, weights if weighted else jnp.ones(len(X), state.dtype)
+    parts = X, y, jnp.ones(len(X), state.dtype) if weights is None else weights, gradients
     if jax.typeof(X).sharding.spec[0]:
         parts = jax.sharding.reshard(parts, sharding)
     elif excess := -len(X) % mesh.size:  # the padding has a weight of 0

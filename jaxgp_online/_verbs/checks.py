@@ -100,7 +100,42 @@ def rows_for(state: State, X: Data, y: Data, weights: Data = None) -> Rows:
     y = shaped_targets(numbers("y", y), X.shape[0], outputs)
     if weights is not None:
         weights = cast(shaped_weights(numbers("weights", weights), X.shape[0]), dtype)
+    warn_of_partial_targets(y)
     return Rows.of(X, cast(y, dtype), weights)
+
+
+def warn_of_partial_targets(y: Array) -> None:
+    if y.ndim == 1 or is_traced(y):
+        return
+    known = abs(y) < np.inf
+    if not is_traced(known) and (count := (known.any(axis=1) & ~known.all(axis=1)).sum()):
+        warn(
+            f"{count} row(s) lack some of their targets, and are skipped whole, since the outputs "
+            "of a state share its matrices. To learn the other targets, keep a state for each "
+            "output: `jax.vmap(gp.update, in_axes=(None, None, 1))(gp.init(model, inputs), X, y)`."
+        )
+
+
+def covariances_for(state: State, given: Data, count: int) -> Array:
+    """The covariance of `count` uncertain inputs: one for all, or one each."""
+    given, width = cast(numbers("input_covariance", given), state.dtype), state.num_features
+    if width == 1 and given.ndim < 2:
+        given = given.reshape(*given.shape, 1, 1)
+    if given.shape not in ((width, width), (count, width, width)):
+        raise ValueError(
+            f"input_covariance must have shape {(width, width)}, or {(count, width, width)} for "
+            f"one per row, but has shape {given.shape}. For variances, pass `np.diag(variances)`."
+        )
+    if is_traced(given):
+        return (given + given.mT) / 2
+    slack = np.finfo(np.float32).eps ** 0.5 * np.abs(given).max(axis=(-2, -1), keepdims=True)
+    is_symmetric = np.isfinite(given).all() and (np.abs(given - given.mT) <= slack).all()
+    if not is_symmetric or (np.linalg.eigvalsh(given) < -1e-2 * slack[..., 0]).any():
+        raise ValueError(
+            "input_covariance must be finite, symmetric and positive semi-definite. If you hold a "
+            "square root L, pass `L @ L.T`."
+        )
+    return (given + given.mT) / 2
 
 
 def unresolved_input(kernel: Kernel, X: np.ndarray) -> int | None:

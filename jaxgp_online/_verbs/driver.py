@@ -20,8 +20,7 @@ def one_step(state: State, row: Rows) -> tuple[State, Info]:
 
 @precise
 def one_block(state: State, rows: Rows, tested: bool = False) -> tuple[State, Info, Array]:
-    numbers = state.num_seen + jnp.arange(rows.length, dtype=state.num_seen.dtype)
-    return state.model.step_block(state, rows._replace(numbers=numbers), tested)
+    return state.model.step_block(state, rows, tested)
 
 
 def run(state: State, rows: Rows, count: Field) -> tuple[State, Info]:
@@ -32,7 +31,7 @@ def run(state: State, rows: Rows, count: Field) -> tuple[State, Info]:
 def _run(state: State, rows: Rows, count: Field) -> tuple[State, Info, Array]:
     size, length = state.model.method.block_size, rows.length
     rows = rows.padded(length + size)
-    filled = state.model.method.screened(rows).filled(jnp.zeros(state.num_features, state.dtype))
+    filled = state.model.method.screened(rows).filled(jnp.zeros(rows.inputs.shape[1], state.dtype))
 
     def record(log: tuple, info: Info, places: Array, start: Array) -> tuple:
         def write(whole: Array, part: Array) -> Array:

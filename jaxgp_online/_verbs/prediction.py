@@ -9,18 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._base.control import Output, compiled, is_eager
+from .._base.control import Output, compiled, is_eager, is_traced, recomputed
 from .._base.linalg import per_row
 from .._base.rows import Data, pad
 from .._methods import State, draws
-from .checks import check_state, inputs_for
+from .._methods.uncertain import moments_over
+from .checks import check_state, covariances_for, inputs_for
 
 _BLOCK_ROWS = 512
 _PADDED_LENGTHS = (1, 8, 64, _BLOCK_ROWS)  # few, since each is compiled
 
 
 def predict(
-    state: State, X: Data, noise: bool = False, full_cov: bool = False
+    state: State,
+    X: Data,
+    noise: bool = False,
+    full_cov: bool = False,
+    *,
+    input_covariance: Data = None,
 ) -> tuple[Array, Array]:
     """The posterior mean and variance at the rows of `X`. Several outputs add a last axis to each.
 
@@ -30,9 +36,20 @@ def predict(
         noise: describe a new target of weight 1, and not the function. For labels, the mean is then
             the probability of a 1.
         full_cov: give the whole covariance matrix in place of its diagonal.
+        input_covariance: makes each input Gaussian, with its row of `X` as the mean, and gives the
+            moments over that too. Its shape is (inputs, inputs), or (rows, inputs, inputs). They
+            are exact for an RBF kernel with no mean or one of `means`, and otherwise come from
+            sigma points.
     """
     check_state(state)
     X = inputs_for(state, X)
+    if input_covariance is not None:
+        if full_cov:
+            raise ValueError(
+                "Uncertain inputs are predicted one by one. Leave out `full_cov=True`."
+            )
+        table = _with_covariances(X, covariances_for(state, input_covariance, X.shape[0]))
+        return _in_chunks(functools.partial(_uncertain, state, bool(noise)), table, state, most=8)
     if not full_cov:
         return _in_chunks(functools.partial(_marginals, state, bool(noise)), X, state)
     if noise and not state.model.method.observation.uses_noise:
@@ -79,11 +96,13 @@ def _padded(X: Array) -> Array:
     return pad(X, next((n for n in _PADDED_LENGTHS if n >= len(X)), whole_blocks))
 
 
-def _in_chunks(function: Callable[[Array], Output], X: Array, *context: object) -> Output:
+def _in_chunks(
+    function: Callable[[Array], Output], X: Array, *context: object, most: int = _BLOCK_ROWS
+) -> Output:
     """`function(X)`, outside a trace through a few shapes, so that any length compiles little."""
     if not is_eager(X, context) or len(X) == 0:
         return function(X)
-    parts = [function(_padded(X[i : i + _BLOCK_ROWS])) for i in range(0, len(X), _BLOCK_ROWS)]
+    parts = [function(_padded(X[i : i + most])) for i in range(0, len(X), most)]
     return jax.device_put(jax.tree.map(lambda *part: np.concatenate(part)[: len(X)], *parts))
 
 
@@ -105,11 +124,23 @@ def _marginals(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
     return in_blocks(block, X)
 
 
+def _with_covariances(X: Array, covariances: Array) -> Array:
+    """Each row's mean, stacked on its covariance."""
+    xp = jnp if is_traced(X, covariances) else np
+    return xp.concatenate([X[:, None], xp.broadcast_to(covariances, (*X.shape, X.shape[1]))], 1)
+
+
+@functools.partial(compiled, static=(1,))
+def _uncertain(state: State, noise: bool, table: Array) -> tuple[Array, Array]:
+    """One row at a time, since each takes a matrix of the dictionary's size."""
+    return lax.map(recomputed(lambda row: moments_over(state, noise, row[0], row[1:])), table)
+
+
 @functools.partial(compiled, static=(1,))
 def _joint(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
     forecast = state.model.method.predict(state, X)
     explained, uncertain = forecast.explained, forecast.uncertain
-    covariance = state.model.method.gram(X, X) - explained @ explained.T + uncertain @ uncertain.T
+    covariance = state.model.kernel._gram(X, X) - explained @ explained.T + uncertain @ uncertain.T
     mean, variance = _moments(state, forecast.mean, forecast.variance, noise)
     diagonal, symmetric = jnp.eye(X.shape[0], dtype=bool), (covariance + covariance.T) / 2
     diagonal, symmetric = (per_row(part, mean.ndim + 1) for part in (diagonal, symmetric))
@@ -117,9 +148,7 @@ def _joint(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
 
 
 def _moments(state: State, mean: Array, variance: Array, noise: bool) -> tuple[Array, Array]:
-    if noise:
-        return jax.vmap(state.model.method.target_moments)(mean, variance, jnp.ones_like(variance))
-    return mean, jnp.broadcast_to(per_row(variance, mean.ndim), mean.shape)
+    return jax.vmap(functools.partial(state.model.method.moments, noise=noise))(mean, variance)
 
 
 _new_draw = compiled(draws.new_draw)

@@ -4,13 +4,13 @@ import functools
 import math
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._base.control import recomputed, when
 from .._base.rows import Rows
+from .._base.surrogate import one_by_one, with_surrogate
 from .._methods import Info, State
 from . import driver
 
@@ -33,24 +33,20 @@ class _Turns(NamedTuple):
         return cls(edges[:-1], jnp.diff(edges), places[edges[:-1]] == driver.ALONE)
 
 
-@eqx.filter_custom_jvp
 def run_traced(state: State, rows: Rows) -> tuple[State, Info]:
     """`driver.run` on all rows, in a form that `vmap` and `grad` can transform."""
-    return driver.run_recorded(state, rows)[:2]
-
-
-@run_traced.def_jvp
-def _run_jvp(primals: tuple, tangents: tuple) -> tuple:
-    return eqx.filter_jvp(_scan if primals[1].length <= _FEW_ROWS else _replay, primals, tangents)
+    surrogate = _scan if rows.length <= _FEW_ROWS else _replay
+    over_lanes = one_by_one if jax.default_backend() == "cpu" else jax.vmap
+    run = with_surrogate(lambda *both: driver.run_recorded(*both)[:2], surrogate, over_lanes)
+    return run(state, rows)
 
 
 def _scan(state: State, rows: Rows) -> tuple[State, Info]:
     """Row by row. A gradient keeps a state for each, or else about 2 sqrt(rows) states."""
     scan = functools.partial(lax.scan, recomputed(driver.one_step))
-    few = rows.length * state.model.method.slots**2 <= _FEW_ENTRIES
-    blocks = rows.blocks(rows.length if few else _root(rows.length))
-    state, info = lax.scan(scan if few else recomputed(scan), state, blocks)
-    # Under `vmap`, the reshape also puts the lanes first, where `run_traced` has them.
+    if rows.length * state.model.method.slots**2 <= _FEW_ENTRIES:
+        return scan(state, rows)
+    state, info = lax.scan(recomputed(scan), state, rows.blocks(_root(rows.length)))
     return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: rows.length], info)
 
 

@@ -9,9 +9,11 @@ from jax.typing import DTypeLike
 from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import whole_number
 from .._base.rows import Data, Rows, as_matrix, numbers, require_available, working_dtype
-from .._methods import Dictionary, Info, Layout, Model, State
+from .._methods import Dictionary, GradientDictionary, Info, Layout, Model, State
+from .._methods.gradients import tagged
 from . import driver, replay
 from .checks import cast_model, check_model, check_state, rows_for
+from .gradients import info_by_row, taking_gradients, with_gradients
 
 _CHUNK_ROWS = 4096  # enough to hide a call's overhead
 
@@ -38,7 +40,9 @@ def init(
         dictionary: for SOGP, basis points to start from, one per row, or another state's
             `dictionary`. `update` may swap them out; `absorb` does not.
         num_outputs: if given, targets have shape (rows, num_outputs). The outputs share the kernel,
-            the noise and the dictionary, so several cost little more than one.
+            the noise and the dictionary, so several cost little more than one. But a row that
+            lacks some of its targets is then skipped, with a warning. For it to teach the others,
+            leave this out and keep a state for each output, by `jax.vmap(update, (None, None, 1))`.
     """
     check_model(model)
     dtype = jnp.dtype(jnp.result_type(float) if dtype is None else dtype)
@@ -46,8 +50,13 @@ def init(
         raise ValueError(f"dtype must be float32 or float64, but got {dtype}.")
     require_available(dtype)
     if dictionary is not None:
-        dictionary = _as_dictionary(dictionary, model.method.capacity, num_features).astype(dtype)
-        num_features = dictionary.shape[1]
+        points = _as_dictionary(dictionary, model.method.capacity, num_features).astype(dtype)
+        num_features = points.shape[1]
+        if isinstance(dictionary, GradientDictionary):
+            model = taking_gradients(model)
+            dictionary = tagged(points, dictionary.directions[dictionary.mask])
+        else:
+            dictionary = model.method.as_values(points)
     if num_features is None:
         raise TypeError("`init` needs the number of inputs: `init(model, num_features)`.")
     outputs = () if num_outputs is None else (whole_number("num_outputs", num_outputs),)
@@ -56,35 +65,55 @@ def init(
 
 
 def step(state: State, row: tuple[Data, ...]) -> tuple[State, Info]:
-    """Predict the row `(x, y)` or `(x, y, weight)`, then learn it. This is a `lax.scan` body.
+    """Predict the row `(x, y)`, then learn it. This is a `lax.scan` body.
+
+    A third item is the row's weight, or `None`, and a fourth its gradient, as for `update`.
 
     Example:
         state, info = jax.lax.scan(gp.step, state, (X, y))
     """
     check_state(state)
-    if not isinstance(row, tuple | list) or len(row) not in (2, 3):
-        raise TypeError("`step` takes the row as a pair, `(x, y)`, or as `(x, y, weight)`.")
+    if not isinstance(row, tuple | list) or len(row) not in (2, 3, 4):
+        raise TypeError("`step` takes the row as a pair, `(x, y)`, or `(x, y, weight, gradient)`.")
     x, y, count = numbers("x", row[0]), numbers("y", row[1]), state.num_outputs or 1
-    weight = None if len(row) == 2 or row[2] is None else numbers("weight", row[2]).reshape(-1)
+    weight, gradient = (*row[2:], None, None)[:2]
+    weight = None if weight is None else numbers("weight", weight).reshape(-1)
     if x.ndim > 1 or x.size != state.num_features or y.size != count:
         wanted = "a single y" if count == 1 else f"y of shape ({count},)"
         raise ValueError(
             f"`step` takes one row: x of shape ({state.num_features},) and {wanted}, but got "
             f"shapes {x.shape} and {y.shape}. For several rows, use `update`."
         )
-    return _step(state, rows_for(state, x.reshape(1, -1), y.reshape(1, -1), weight).take(0))
+    rows = rows_for(state, x.reshape(1, -1), y.reshape(1, -1), weight)
+    if gradient is None:
+        return _step(state, with_gradients(state, rows, None)[1].take(0))
+    return _step_parts(*with_gradients(state, rows, numbers("gradient", gradient)[None]))
 
 
-def update(state: State, X: Data, y: Data, weights: Data = None) -> tuple[State, Info]:
+@jax.jit
+def _step_parts(state: State, parts: Rows) -> tuple[State, Info]:
+    state, info = jax.lax.scan(driver.one_step, state, parts)
+    return state, Info(*(field[0] for field in info_by_row(info, parts, 1)))
+
+
+def update(
+    state: State, X: Data, y: Data, weights: Data = None, *, gradients: Data = None
+) -> tuple[State, Info]:
     """Predict and then learn each row in turn: the result of scanning `step`, but faster.
 
     `X` has shape (rows, inputs), and `y` shape (rows,) or (rows, outputs). A row's noise variance
     is divided by its weight, and a weight of 0 skips it. A row that is not finite, or has a
     negative weight or an impossible target, is skipped and flagged in `info.status`.
+
+    SOGP also learns `gradients`, of shape (rows, inputs) or (rows, inputs, outputs), with NaN where
+    an entry or a target was not measured. They add a `gradient_noise_variance` to the state's
+    model, so give it one from the start if the state is the carry of a `scan`.
     """
     check_state(state)
     rows = rows_for(state, X, y, weights)
-    return stream(state, rows, in_place=state.model.method.works_in_place)
+    state, parts = with_gradients(state, rows, gradients)
+    state, info = stream(state, parts, in_place=state.model.method.works_in_place)
+    return state, info_by_row(info, parts, rows.length)
 
 
 def stream(state: State, rows: Rows, in_place: bool = False) -> tuple[State, Info]:
@@ -115,7 +144,7 @@ def start_on(model: Model, X: Data, y: Data, weights: Data) -> tuple[State, Rows
 
 
 def _as_dictionary(dictionary: Data, capacity: int, num_features: int | None) -> Array:
-    if isinstance(dictionary, Dictionary):
+    if isinstance(dictionary, Dictionary | GradientDictionary):
         dictionary = dictionary.inputs[dictionary.mask]
     points = as_matrix(dictionary, "dictionary")
     if not 1 <= len(points) <= capacity:

@@ -6,6 +6,7 @@ from .._base.control import all_finite, compiled, is_traced
 from .._base.parameters import same_values
 from .._methods import Model, State, layout_of, with_learnt, with_model
 from .checks import cast_model, check_model, check_state
+from .gradients import state_taking_gradients, taking_gradients
 
 _rebase = compiled(lambda state, model: model.rebase(state))
 
@@ -35,6 +36,16 @@ def rebase(state: State, model: Model) -> State:
             "These likelihoods give the function different meanings, so what was learnt under one "
             "does not carry over. Keep the likelihood, or stream the rows into a new state."
         )
+    if state.model.method.takes_gradients or model.method.takes_gradients:
+        had_gradients, model = state.model.method.takes_gradients, taking_gradients(model)
+        state = state_taking_gradients(state)
+        change = abs(model.gradient_weight / state.model.gradient_weight - 1)
+        if had_gradients and not is_traced(change) and change > 1e-4:
+            raise ValueError(
+                "SOGP has pooled what values and gradients said, so their noise variances can only "
+                "change by the same factor. Scale `noise_variance` and `gradient_noise_variance` "
+                "alike, or stream the rows into a new state."
+            )
     moved = _rebase(state, cast_model(model, layout_of(state)))
     finite = all_finite(with_model(moved, None))
     if not is_traced(finite) and not finite:
@@ -62,6 +73,9 @@ def merge(states: Sequence[State]) -> State:
         raise ValueError("`merge` needs at least one state.")
     for state in level:
         check_state(state)
+    if any(state.model.method.takes_gradients for state in level):
+        level = list(map(state_taking_gradients, level))
+    for state in level:
         _check_mergeable(level[0], state)
     # Each round of pruning loses a little, but a pool's cost grows with the cube of its size.
     size = 4 if level[0].model.capacity <= 500 else 2

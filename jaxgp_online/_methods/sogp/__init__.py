@@ -1,6 +1,6 @@
 """Sparse online Gaussian processes: every row is learnt, on a dictionary of basis points."""
 
-from ..._base.parameters import Values, one_of, positive
+from ..._base.parameters import Values, log_of, one_of, positive
 from ...kernels import Kernel
 from ...likelihoods import Likelihood
 from ..contract import Method
@@ -28,6 +28,8 @@ class SOGP(SparseMethod):
         half_life: the number of rows over which old evidence fades by half, or `None`.
         mean: the prior mean, a callable of one point, or `None` for zero.
         likelihood: one of `likelihoods`, or `None` for Gaussian noise.
+        gradient_noise_variance: that of each entry of an observed gradient. With `None`, it takes
+            the value of `noise_variance` when the first gradients come.
 
     Example:
         model = gp.SOGP(gp.kernels.RBF(), noise_variance=0.1, capacity=100)
@@ -52,6 +54,7 @@ class SOGP(SparseMethod):
         half_life: Values | None = None,
         mean: Mean | None = None,
         likelihood: Likelihood | None = None,
+        gradient_noise_variance: Values | None = None,
     ) -> None:
         Method.__init__(self, capacity, kernel, noise_variance, half_life, mean, likelihood)
         self.admission = one_of("admission", admission, ("cautious", "published"))
@@ -61,6 +64,11 @@ class SOGP(SparseMethod):
         if cheap_updates not in (True, False):
             raise TypeError(f"cheap_updates must be True or False, but got {cheap_updates!r}.")
         self.cheap_updates = bool(cheap_updates)
+        if gradient_noise_variance is not None:
+            if likelihood is not None:
+                raise ValueError("Gradients need Gaussian noise. Leave out the `likelihood`.")
+            gradient_noise_variance = log_of("gradient_noise_variance", gradient_noise_variance)
+        self.log_gradient_noise_variance = gradient_noise_variance
 
     @property
     def works_in_place(self) -> bool:

@@ -30,6 +30,7 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
     candidates = Candidate(
         forecast,
         turns.sites.target - turns.mean,
+        turns.noise,
         deviation**2,
         (inverse * deviation[:, None]) @ gains,
         old.weights[None] + learnt_before @ gains,
@@ -52,4 +53,4 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
             root=old.root - transposed(moved) @ (shrink @ gained),
         )
 
-    return Block(info, sound & ~admitted & ~model.fades(rows.numbers), commit)
+    return Block(info, sound & ~admitted & ~model.fades(rows), commit)

@@ -41,7 +41,7 @@ def moments(state: State, rows: Rows, weighted: bool) -> tuple[Array, Array]:
     total = (
         early(X.T, scale) if weighted else lax.cond(_whitens_late(state), late, early, X.T, scale)
     )
-    return total, valid.sum(dtype=state.num_seen.dtype)
+    return total, model.counted(rows._replace(valid=valid)).sum(dtype=state.num_seen.dtype)
 
 
 def absorb_moments(state: State, sums: Array, count: Array, weighted: bool) -> State:

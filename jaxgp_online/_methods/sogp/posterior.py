@@ -102,10 +102,10 @@ def scores(weights: Array, variances: Array, mask: Array) -> Array:
     return jnp.where(mask, jnp.fmin(costs, limits.max), jnp.inf)
 
 
-def fade(posterior: WeightPosterior, persistence: Array) -> WeightPosterior:
-    """Let the function drift towards a fresh prior draw, to this correlation with its past."""
-    mask = posterior.points.mask
-    fresh = jnp.sqrt(1 - persistence**2) * posterior.whitener
+def fade(posterior: WeightPosterior, drift: Array) -> WeightPosterior:
+    """Move the function towards a fresh prior draw, to a correlation with its past of e^-drift."""
+    mask, persistence = posterior.points.mask, jnp.exp(-drift)
+    fresh = jnp.sqrt(-jnp.expm1(-2 * drift)) * posterior.whitener
     stacked = jnp.concatenate([complete(persistence * posterior.root, mask), fresh])
     root = restrict(upper_factor(stacked), mask)
     weights = persistence * posterior.weights

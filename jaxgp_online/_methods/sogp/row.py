@@ -9,13 +9,16 @@ from jax import Array
 
 from ..._base.control import when
 from ..._base.linalg import Edited, applied_to_rows, by_precision, nugget, outer, squared_norms
-from ..._base.parameters import Leaf
+from ..._base.parameters import Leaf, exp_of
 from ..._base.rows import Rows, pad
 from ..contract import Forecast, Method, code
 from ..state import Layout, Points, Site, Status
 from .posterior import Deletion, WeightPosterior, fade, prior_on, scores
 
 CAUTION = 3.0  # anything from 3 to 10 does about as well
+# Each row past the first 10 near a candidate holds its weight at zero as firmly as 4 rows at the
+# candidate itself would. Half or twice either number does about as well.
+SETTLED_ROWS, FIRMNESS = 10.0, 4.0
 _FADES_PER_HALF_LIFE = 10  # a fade costs a QR, and ten are as good as one for each row
 
 
@@ -24,6 +27,7 @@ class Candidate(NamedTuple):
 
     forecast: Forecast
     residual: Array
+    noise: Array
     total: Array  # the variance of y that the dictionary can express, with the noise
     gain: Array  # the covariance of y with the weights
     weights: Array
@@ -40,6 +44,20 @@ class SparseMethod(Method):
     novelty_tol: Leaf
     admission: str = eqx.field(static=True)
     cheap_updates: bool = eqx.field(static=True)
+    log_gradient_noise_variance: Leaf = eqx.field(default=None, kw_only=True)
+
+    @property
+    def takes_gradients(self) -> bool:
+        return self.log_gradient_noise_variance is not None
+
+    @property
+    def gradient_noise_variance(self) -> Leaf:
+        return exp_of(self.log_gradient_noise_variance) if self.takes_gradients else None
+
+    @property
+    def gradient_weight(self) -> Array:
+        """That of a gradient's entry, over that of its row's value."""
+        return exp_of(self.log_noise_variance - self.log_gradient_noise_variance)
 
     def prior(self, layout: Layout, dictionary: Array | None) -> WeightPosterior:
         points = Points.empty(self.slots, layout)
@@ -50,8 +68,7 @@ class SparseMethod(Method):
         points = points._replace(columns=pad(dictionary, self.slots).T, mask=mask)
         return prior_on(self, points)
 
-    def forecast(self, posterior: WeightPosterior, X: Array, now: Array) -> Forecast:
-        cross = self.cross(posterior.points, X)
+    def project(self, posterior: WeightPosterior, X: Array, cross: Array, now: Array) -> Forecast:
         explained = applied_to_rows(posterior.whitener, cross)
         uncertain = applied_to_rows(posterior.root, cross)
         prior = self.prior_variance(X)
@@ -61,9 +78,10 @@ class SparseMethod(Method):
     def learn(
         self, posterior: WeightPosterior, forecast: Forecast, row: Rows, site: Site
     ) -> tuple[WeightPosterior, Array]:
-        total = forecast.uncertain @ forecast.uncertain + self.unit_noise / site.weight
+        noise, residual = self.unit_noise / site.weight, site.target - forecast.mean
+        total = forecast.uncertain @ forecast.uncertain + noise
         gain = forecast.uncertain @ posterior.root
-        new = Candidate(forecast, site.target - forecast.mean, total, gain, posterior.weights)
+        new = Candidate(forecast, residual, noise, total, gain, posterior.weights)
         # The stale bound on the variances can wrongly admit a row, but never wrongly refuse one.
         admitted, stale = row.valid & self.admits(posterior, new), posterior.variance_bound
         bound = when(admitted, lambda _: squared_norms(posterior.root, 0), stale)
@@ -72,9 +90,8 @@ class SparseMethod(Method):
         full = posterior.points.size == self.capacity
         posterior = self._take(posterior, new, row, site, admitted)
         if self.half_life is not None:
-            persistence = self.persistence(self.fade_period(row.numbers))
-            fades = row.valid & self.fades(row.numbers)
-            posterior = when(fades, lambda p: fade(p, persistence), posterior)
+            drift = self.drift(self.fade_period(row.numbers))
+            posterior = when(self.fades(row), lambda p: fade(p, drift), posterior)
         grew = jnp.where(full, code(Status.SWAPPED), code(Status.ADDED))
         return posterior, jnp.where(admitted, grew, self.passed_over)
 
@@ -86,16 +103,17 @@ class SparseMethod(Method):
         self, posterior: WeightPosterior, new: Candidate, row: Rows, site: Site, admitted: Array
     ) -> WeightPosterior:
         """Border both roots, make Potter's update and delete, in one pass over each root."""
-        old, noise, novelty = posterior.points, self.unit_noise / site.weight, new.novelty
+        old, noise, novelty = posterior.points, new.noise, new.novelty
         slot, learnt = old.free_slot, row.valid & (admitted | self.cheap_updates)
+        freedom = self.freedom(posterior, new)
 
         def extend(carry: tuple) -> tuple:
             _, _, bound, uncertain, gain = carry
             direction = (-new.forecast.explained @ posterior.whitener).at[slot].set(1)
             border = direction / jnp.sqrt(novelty)
-            bound = (bound + border**2).at[slot].set(1 / novelty)
-            uncertain = uncertain.at[slot].set(jnp.sqrt(novelty))
-            return old.insert(slot, row, site), border, bound, uncertain, gain + direction
+            bound = (bound + freedom * border**2).at[slot].set(freedom / novelty)
+            uncertain = uncertain.at[slot].set(jnp.sqrt(freedom * novelty))
+            return old.insert(slot, row, site), border, bound, uncertain, gain + freedom * direction
 
         unbordered = jnp.zeros_like(new.gain), posterior.variance_bound, new.forecast.uncertain
         points, border, bound, *vectors = when(admitted, extend, (old, *unbordered, new.gain))
@@ -105,7 +123,7 @@ class SparseMethod(Method):
         weights = posterior.weights + outer(residual / total, gain)
         is_slot = (jnp.arange(self.slots) == slot).astype(border.dtype)
         whitener = Edited(posterior.whitener).plus(is_slot, border)
-        root = Edited(posterior.root).plus(is_slot, border).plus(-shrink, gain)
+        root = Edited(posterior.root).plus(is_slot, jnp.sqrt(freedom) * border).plus(-shrink, gain)
 
         # The margin keeps this an upper bound where the subtraction cancels.
         narrowed = jnp.maximum(bound - gain**2 / total, 0) + 8 * jnp.finfo(bound).eps * bound
@@ -129,8 +147,9 @@ class SparseMethod(Method):
         # A repeated input has a novelty of up to two nuggets, and a wholly new one of 1 + nugget.
         least = jnp.maximum(tolerance, 3 * nugget(dtype))
         novel = jnp.minimum(row.novelty, row.forecast.prior) > least * row.forecast.prior
-        variance = row.total + row.novelty
-        own_score = (jnp.sum(row.residual**2) / row.total) * (row.novelty / variance)
+        free = self.freedom(posterior, row) * row.novelty
+        variance = row.total + free
+        own_score = (jnp.sum(row.residual**2) / row.total) * (free / variance)
         if self.admission == "cautious":
             rival = CAUTION * scores(row.weights, posterior.variance_bound, mask).min()
         else:
@@ -141,13 +160,27 @@ class SparseMethod(Method):
             rival = scores(weights, variances, mask).min()
         return novel & ((posterior.points.size < self.capacity) | (own_score > rival))
 
+    def freedom(self, posterior: WeightPosterior, row: Candidate) -> Array:
+        """The share of a candidate's novelty that the earlier rows leave it, in a full dictionary.
+
+        Their projections say nothing of a new basis function, so a swap could move the function
+        among them at no cost. This stands in for what they would have said.
+        """
+        if self.admission == "published":
+            return jnp.ones_like(row.noise)
+        forecast, least = row.forecast, jnp.finfo(row.noise.dtype).tiny ** 0.25
+        nearness = 1 - forecast.unexplained / jnp.maximum(forecast.prior, least)
+        rows_near = nearness**2 * row.noise / jnp.maximum((forecast.uncertain**2).sum(), least)
+        held = FIRMNESS * jnp.maximum(rows_near - SETTLED_ROWS, 0) * row.novelty / row.noise
+        return jnp.where(posterior.points.size == self.capacity, 1 / (1 + held), 1)
+
     def fade_period(self, now: Array) -> Array:
         return (self.half_life / _FADES_PER_HALF_LIFE).clip(1, 2**30).astype(now.dtype)
 
-    def fades(self, now: Array) -> Array:
+    def fades(self, rows: Rows) -> Array:
         if self.half_life is None:
-            return jnp.zeros(now.shape, bool)
-        return (now + 1) % self.fade_period(now) == 0
+            return jnp.zeros_like(rows.valid)
+        return self.counted(rows) & ((rows.numbers + 1) % self.fade_period(rows.numbers) == 0)
 
     def draw_weights(self, posterior: WeightPosterior, prior_draw: Array, key: Array) -> Array:
         weight_noise, nugget_noise = jax.random.normal(key, (2, self.slots), prior_draw.dtype)

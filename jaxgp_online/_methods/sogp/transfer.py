@@ -59,6 +59,13 @@ def repack(model: Method, posterior: WeightPosterior) -> WeightPosterior:
     return WeightPosterior.of(points, weights, whitener, root)
 
 
+def open_to_gradients(state: State, model: Method) -> State:
+    """`state` under `model`, which differs from its own only in that it takes gradients."""
+    points = state._posterior.points
+    points = points._replace(columns=jnp.asarray(model.as_values(points.inputs)).T)
+    return State(model, state.num_seen, state._posterior._replace(points=points))
+
+
 def damped(state: State, nugget: float) -> State:
     """`state`, projected onto its inputs as float32 rounds them, under a larger nugget."""
     old, model = state._posterior, state.model
