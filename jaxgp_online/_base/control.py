@@ -10,12 +10,15 @@ import jax
 import jax.numpy as jnp
 from equinox.internal import unvmap_any
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+from jax.custom_batching import custom_vmap
 
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
 Arguments = ParamSpec("Arguments")
 
 _probe = jax.jit(lambda: 0)
+_KEEP_CHOICES = jax.checkpoint_policies.save_only_these_names("choice")
 
 
 def is_traced(*trees: object) -> bool:
@@ -85,21 +88,32 @@ def when(condition: Array, action: Callable[[Carry], Carry], carry: Carry) -> Ca
     """
 
     def per_lane(carry: Carry) -> Carry:
-        return lax.cond(condition, lambda carry: action(carry), lambda same: same, carry)
+        is_due = _in_this_lane(condition)
+        return lax.cond(is_due, lambda carry: action(carry), lambda same: same, carry)
 
     return lax.cond(unvmap_any(condition), per_lane, lambda same: same, carry)
 
 
+# Given that a condition holds in some lane. Without lanes it is a constant, which XLA folds away.
+_in_this_lane = custom_vmap(lambda condition: jnp.bool_(True))
+_in_this_lane.def_vmap(lambda count, batched, condition: (condition, batched[0]))
+
+
 def recomputed(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
-    """`function` within a scan, whose gradient keeps its arguments and nothing else.
+    """`function` within a scan, whose gradient keeps its arguments and what it has `chosen`.
 
     This also suits a rare action of `when`, or else zeros would stand in for all that it keeps.
     """
-    return jax.checkpoint(function, prevent_cse=False)
+    return jax.checkpoint(function, prevent_cse=False, policy=_KEEP_CHOICES)
 
 
-def select(condition: Array, chosen: Carry, otherwise: Carry) -> Carry:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+def chosen(choice: Carry) -> Carry:
+    """A discrete choice. A gradient that goes over it again need not repeat the tests behind it."""
+    return checkpoint_name(choice, "choice")
+
+
+def select(condition: Array, first: Carry, otherwise: Carry) -> Carry:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, otherwise)
 
 
 def all_finite(tree: object) -> Array:

@@ -121,8 +121,16 @@ def applied_to_rows(matrix: Array, rows: Array) -> Array:
     if count == 1:
         return (matrix @ rows[0])[None]
     if isinstance(count, int) and 2 * count < len(matrix) and count <= BLOCK_ROWS:
-        return transposed(matrix @ transposed(rows))
+        return _applied_to_few(matrix, rows)
     return rows @ matrix.T
+
+
+_applied_to_few = jax.custom_jvp(lambda matrix, rows: transposed(matrix @ transposed(rows)))
+# These transpose to products that leave the large matrix as it lies.
+_applied_to_few.defjvps(
+    precise(lambda tangent, _, matrix, rows: transposed(tangent @ transposed(rows))),
+    precise(lambda tangent, _, matrix, rows: tangent @ matrix.T),
+)
 
 
 class Edited(NamedTuple):

@@ -26,9 +26,14 @@ _call.multiple_results = True
 
 
 def with_surrogate(
-    function: Callable[..., Output], surrogate: Callable[..., Output], over_lanes: Mapper = jax.vmap
+    function: Callable[..., Output],
+    surrogate: Callable[..., Output],
+    over_lanes: Mapper | None = jax.vmap,
 ) -> Callable[..., Output]:
-    """`function`, with the derivatives of `surrogate`. Under `vmap`, `over_lanes` maps both."""
+    """`function`, with the derivatives of `surrogate`. 
+
+    Under `vmap`, `over_lanes` maps both. If it is `None`, the lanes all run `surrogate`.
+    """
 
     def call(*arguments: Any) -> Output:
         leaves, tree = jax.tree.flatten(arguments)
@@ -43,6 +48,15 @@ def with_surrogate(
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return call
+
+
+@jax.custom_jvp
+def anchored(value: Output, source: Output) -> Output:
+    """`value`, with the derivatives of an equal `source`, whose own value is then never computed."""
+    return value
+
+
+anchored.defjvp(lambda primals, tangents: (anchored(*primals), tangents[1]), symbolic_zeros=True)
 
 
 def one_by_one(function: Callable[..., Output], axes: Axes) -> Callable[..., Output]:
@@ -71,6 +85,9 @@ def _differentiate(
 def _batch(
     leaves: Sequence[Array], axes: Axes, *, surrogate: Callable, over_lanes: Mapper, **rest: Any
 ) -> tuple[list, list]:
+    if over_lanes is None:
+        results = jax.vmap(precise(surrogate), tuple(axes))(*leaves)
+        return results, [0] * len(results)
     leaves = [a if i is None else jnp.moveaxis(a, i, 0) for a, i in zip(leaves, axes, strict=True)]
     axes = tuple(None if axis is None else 0 for axis in axes)
     both = (over_lanes(each, axes) for each in (functools.partial(_evaluate, **rest), surrogate))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._base.control import all_finite, leading, select, when
+from .._base.control import all_finite, chosen, leading, select, when
 from .._base.linalg import BLOCK_ROWS
 from .._base.parameters import (
     Parameterised,
@@ -177,7 +177,7 @@ class Method(Process, Model):
         forecast = Forecast(*(part[0] for part in forecast))
         mean, variance, density = self.score(row, forecast.mean, forecast.variance)
         site = self.site(row, forecast.mean, forecast.variance)
-        valid = row.valid & all_finite((density, site, self.unit_noise / site.weight))
+        valid = chosen(row.valid & all_finite((density, site, self.unit_noise / site.weight)))
         site = select(valid, site, Site(forecast.mean, jnp.ones_like(weight)))
         row = row._replace(valid=valid)
         posterior, status = self.learn(state._posterior, forecast, row, site)
@@ -196,7 +196,7 @@ class Method(Process, Model):
             before = jnp.cumsum(counted, dtype=before.dtype) - counted.astype(before.dtype)
         rows = rows._replace(numbers=state.num_seen + before)
         info, easy, commit = self.learn_block(state._posterior, rows)
-        taken = rows.valid if tested else leading(rows.valid & easy)
+        taken = rows.valid if tested else chosen(leading(rows.valid & easy))
         return advanced(state, commit(taken), (taken & counted).sum()), info, taken.sum()
 
     def merge(self, states: Sequence[State]) -> State:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._base.control import all_finite, recomputed, select, when
+from .._base.control import all_finite, chosen, recomputed, select, when
 from .._base.linalg import Edited, elimination, outer, per_row, squared_norms
 from .._base.parameters import Leaf, Values, one_of, positive, whole_number
 from .._base.rows import Rows
@@ -139,7 +139,7 @@ class POG(SubsetMethod):
                 self, grown, (row.inputs, site.weight), now, first, status != code(Status.ADDED)
             )
 
-        posterior = when(valid & ~unchanged, add_and_prune, posterior)
+        posterior = when(chosen(valid & ~unchanged), add_and_prune, posterior)
         stale = valid & self._is_stale(posterior, now)
         return when(stale, recomputed(lambda p: self._refresh(p)), posterior), status
 
@@ -322,11 +322,12 @@ def _replay_dhmp(
 ) -> ExactPosterior:
     """A `while_loop` has no reverse mode, so replay its choices in a form that has."""
     kept = _dhmp(*lax.stop_gradient((model, posterior, newest, now, first, start)))
-    removed = posterior.points.size - kept.points.size
-    posterior = when(removed == 1, lambda p: _remove(p, first.slot), posterior)
-    pruned = posterior.points._replace(mask=kept.points.mask)
+    mask, edits, slot = chosen((kept.points.mask, kept.edits, first.slot))
+    pruned = posterior.points._replace(mask=mask)
+    removed = posterior.points.size - pruned.size
+    posterior = when(removed == 1, lambda p: _remove(p, slot), posterior)
     posterior = when(removed > 1, recomputed(lambda _: model._factor(pruned)), posterior)
-    return posterior._replace(edits=kept.edits)  # so that it refreshes at the same rows
+    return posterior._replace(edits=edits)  # so that it refreshes at the same rows
 
 
 _prune = with_surrogate(_dhmp, _replay_dhmp)

@@ -19,7 +19,7 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
     """
     forecast = model.forecast(old, rows.inputs, rows.numbers)
     uncertain, zeros = forecast.uncertain, jnp.zeros_like(forecast.prior)
-    covariance = restrict(uncertain @ uncertain.T, rows.valid)
+    covariance = restrict(uncertain @ transposed(uncertain), rows.valid)
     earlier = jnp.tri(rows.length, k=-1, dtype=zeros.dtype)
     if not model.cheap_updates:  # no row then informs the next
         covariance, earlier = covariance * identity_like(covariance), 0 * earlier
@@ -30,8 +30,8 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
     candidates = Candidate(
         forecast,
         turns.sites.target - turns.mean,
+        turns.variance,
         turns.noise,
-        deviation**2,
         (inverse * deviation[:, None]) @ gains,
         old.weights[None] + learnt_before @ gains,
     )

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from ..._base.control import chosen
 from ..._base.linalg import (
     Edited,
     Outer,
@@ -75,7 +76,7 @@ class Deletion(NamedTuple):
     def of_weakest(
         cls, weights: Array, variances: Array, among: Array, whitener: Edited, root: Edited
     ) -> "Deletion":
-        slot = jnp.argmin(scores(weights, variances, among)).astype(jnp.int32)
+        slot = chosen(jnp.argmin(scores(weights, variances, among)).astype(jnp.int32))
         term, row = elimination(root, slot)
         weights = (weights - outer(weights[..., slot] / row[slot], row)).at[..., slot].set(0)
         return cls(slot, weights, elimination(whitener, slot)[0], term)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..._base.control import when
+from ..._base.control import chosen, when
 from ..._base.linalg import Edited, applied_to_rows, by_precision, nugget, outer, squared_norms
 from ..._base.parameters import Leaf, exp_of
 from ..._base.rows import Rows, pad
@@ -27,10 +27,14 @@ class Candidate(NamedTuple):
 
     forecast: Forecast
     residual: Array
+    variance: Array  # of f, as far as the dictionary can express it
     noise: Array
-    total: Array  # the variance of y that the dictionary can express, with the noise
     gain: Array  # the covariance of y with the weights
     weights: Array
+
+    @property
+    def total(self) -> Array:
+        return self.variance + self.noise
 
     @property
     def novelty(self) -> Array:
@@ -79,14 +83,13 @@ class SparseMethod(Method):
         self, posterior: WeightPosterior, forecast: Forecast, row: Rows, site: Site
     ) -> tuple[WeightPosterior, Array]:
         noise, residual = self.unit_noise / site.weight, site.target - forecast.mean
-        total = forecast.uncertain @ forecast.uncertain + noise
-        gain = forecast.uncertain @ posterior.root
-        new = Candidate(forecast, residual, noise, total, gain, posterior.weights)
+        variance, gain = (forecast.uncertain @ a for a in (forecast.uncertain, posterior.root))
+        new = Candidate(forecast, residual, variance, noise, gain, posterior.weights)
         # The stale bound on the variances can wrongly admit a row, but never wrongly refuse one.
         admitted, stale = row.valid & self.admits(posterior, new), posterior.variance_bound
         bound = when(admitted, lambda _: squared_norms(posterior.root, 0), stale)
         posterior = posterior._replace(variance_bound=bound)
-        admitted &= self.admits(posterior, new)
+        admitted = chosen(admitted & self.admits(posterior, new))
         full = posterior.points.size == self.capacity
         posterior = self._take(posterior, new, row, site, admitted)
         if self.half_life is not None:
@@ -170,7 +173,7 @@ class SparseMethod(Method):
             return jnp.ones_like(row.noise)
         forecast, least = row.forecast, jnp.finfo(row.noise.dtype).tiny ** 0.25
         nearness = 1 - forecast.unexplained / jnp.maximum(forecast.prior, least)
-        rows_near = nearness**2 * row.noise / jnp.maximum((forecast.uncertain**2).sum(), least)
+        rows_near = nearness**2 * row.noise / jnp.maximum(row.variance, least)
         held = FIRMNESS * jnp.maximum(rows_near - SETTLED_ROWS, 0) * row.novelty / row.noise
         return jnp.where(posterior.points.size == self.capacity, 1 / (1 + held), 1)
 
