@@ -30,7 +30,7 @@ def with_surrogate(
     surrogate: Callable[..., Output],
     over_lanes: Mapper | None = jax.vmap,
 ) -> Callable[..., Output]:
-    """`function`, with the derivatives of `surrogate`. 
+    """`function`, with the derivatives of `surrogate`.
 
     Under `vmap`, `over_lanes` maps both. If it is `None`, the lanes all run `surrogate`.
     """

@@ -152,7 +152,7 @@ class Method(Process, Model):
     @property
     def works_in_place(self) -> bool:
         """Whether passes that rewrite a large matrix in place take much of its time."""
-        return False
+        return self.capacity >= 128
 
     def start(self, layout: Layout, dictionary: Array | None) -> State:
         width = layout.num_features + gradients.TAGS * self.takes_gradients

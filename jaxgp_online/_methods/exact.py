@@ -37,6 +37,10 @@ class ExactGP(SubsetMethod):
     def slots(self) -> int:
         return self.capacity
 
+    @property
+    def works_in_place(self) -> bool:
+        return False
+
     def shrink(self, posterior: ExactPosterior, now: Array) -> ExactPosterior:
         return posterior  # packing keeps the first rows, as a single stream would
 

@@ -1,6 +1,5 @@
 """Parsimonious online Gaussian processes: an exact GP, compressed after every row."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,6 +28,10 @@ Schedule = Callable[[Array], ArrayLike]
 # share, once it has had enough of them.
 _REFRESH_ROWS = 100
 _REFRESH_EDITS = 50
+_RESITE_ROWS = 1000  # up to this row and at its multiples, a refresh also checks the kept sites
+# The kept rows are the surprising ones, so each looks a little like an outlier, and new sites for
+# all would keep the dictionary churning. A site is replaced if its gain is off by this factor.
+_WRONG_SITE = 40.0  # 25 and 50 do as well; at 100 some early outliers stay
 
 
 class _Round(NamedTuple):
@@ -123,43 +126,45 @@ class POG(SubsetMethod):
     @property
     def block_size(self) -> int:
         # A large dictionary keeps so many rows that most of a long block would be wasted.
-        return 16 if self.capacity >= 300 else super().block_size
+        return 16 if self.capacity >= 160 else super().block_size
 
     def learn(
         self, posterior: ExactPosterior, forecast: Forecast, row: Rows, site: Site
     ) -> tuple[ExactPosterior, Array]:
         size, now, valid = posterior.points.size, row.numbers, row.valid
         frozen = lax.stop_gradient((self, posterior, forecast, site))
-        unchanged, _, first = POG._preview(*frozen, now)
-        status = _status(self._allows(first.distance, 0.0, 0, size + 1, now), size == self.capacity)
+        unchanged, status, first_round = POG._preview(*frozen, now)
 
-        def add_and_prune(posterior: ExactPosterior) -> ExactPosterior:
-            grown = self._append(posterior, forecast, row, site)
-            return _prune(
-                self, grown, (row.inputs, site.weight), now, first, status != code(Status.ADDED)
+        def add_and_prune(carry: tuple) -> tuple[ExactPosterior, Array]:
+            grown, first = self._append(carry[0], forecast, row, site), first_round()
+            allowed, full = (
+                self._allows(first.distance, 0.0, 0, size + 1, now),
+                size == self.capacity,
             )
+            pruned = _prune(self, grown, (row.inputs, site.weight), now, first, allowed | full)
+            return pruned, _status(allowed, full)
 
-        posterior = when(chosen(valid & ~unchanged), add_and_prune, posterior)
+        posterior, status = when(chosen(valid & ~unchanged), add_and_prune, (posterior, status))
         stale = valid & self._is_stale(posterior, now)
-        return when(stale, recomputed(lambda p: self._refresh(p)), posterior), status
+        return when(stale, recomputed(lambda p: self._refresh(p, now)), posterior), status
 
     def learn_block(self, old: ExactPosterior, rows: Rows) -> Block:
         """Rows that are removed as soon as they are added leave the posterior as it was."""
         forecast = self.forecast(old, rows.inputs, rows.numbers)
         sites = jax.vmap(self.site)(rows, forecast.mean, forecast.variance)
-        preview = jax.vmap(functools.partial(self._preview, old))
-        unchanged, status, _ = preview(forecast, sites, rows.numbers)
+        preview = jax.vmap(lambda *row: self._preview(old, *row)[:2])
+        unchanged, status = preview(forecast, sites, rows.numbers)
         info = self.block_info(rows, forecast.mean, forecast.variance, old.points.size, status)
         finite = jnp.isfinite(info.log_density + sites.weight + self.unit_noise / sites.weight)
         return Block(info, finite & unchanged & ~self._is_stale(old, rows.numbers), lambda _: old)
 
     def _preview(
         self, posterior: ExactPosterior, forecast: Forecast, site: Site, now: Array
-    ) -> tuple[Array, Array, _Round]:
+    ) -> tuple[Array, Array, Callable[[], _Round]]:
         """The first round of DHMP on a new row, without touching W.
 
         Returns whether the posterior would end as it is, the status that the row then has, and
-        that round's weakest point.
+        a function that finds that round's weakest point.
         """
         points, noise = posterior.points, self._row_noise(forecast.prior, site.weight)
         total, smoother = forecast.variance + noise, forecast.explained @ posterior.whitener
@@ -174,15 +179,22 @@ class POG(SubsetMethod):
         )
         own = self._gaps(weight, 1 / total, noise, (forecast.variance / total, narrowed), 0 * now)
         is_weakest = (old.exceed(own.divergence) | ~points.mask).all()
-        second = self._weakest(posterior, smoother, total, now)
 
         distance = _hellinger(own.divergence)
         allowed = self._allows(distance, 0.0, 0, points.size + 1, now)
-        goes_on = self._allows(second.distance, distance, 1, points.size, now)
+
+        def affords_another(_: Array) -> Array:
+            second = self._weakest(posterior, smoother, total, now)
+            return self._allows(second.distance, distance, 1, points.size, now)
+
+        goes_on = when(allowed, affords_another, allowed)
         unchanged = is_weakest & (allowed | (points.size == self.capacity)) & ~goes_on
         is_new = jnp.arange(self.slots) == points.free_slot
-        gaps = jnp.where(is_new, own.divergence, old.divergence)
-        return unchanged, _status(allowed, True), _least(gaps, points.mask | is_new)
+
+        def first_round() -> _Round:
+            return _least(jnp.where(is_new, own.divergence, old.divergence), points.mask | is_new)
+
+        return unchanged, _status(allowed, True), first_round
 
     def _weakest(
         self, posterior: ExactPosterior, smoother: Array, total: Array, now: Array
@@ -243,11 +255,14 @@ class POG(SubsetMethod):
         return lax.while_loop(lambda p: p.points.size > self.capacity, remove_weakest, posterior)
 
     def _is_stale(self, posterior: ExactPosterior, now: Array) -> Array:
-        enough = _REFRESH_EDITS if self.likelihood is None else 1
+        enough = jnp.where(self._resites(now), 1, _REFRESH_EDITS)
         return (now % _REFRESH_ROWS == 0) & (posterior.edits >= enough)
 
-    def _resited(self, posterior: ExactPosterior) -> Points:
-        """The kept rows, with sites chosen again from their leave-one-out predictions.
+    def _resites(self, now: Array) -> Array:
+        return (self.likelihood is not None) & ((now < _RESITE_ROWS) | (now % _RESITE_ROWS == 0))
+
+    def _resited(self, posterior: ExactPosterior, now: Array) -> Points:
+        """The kept rows, with wrong sites chosen again from their leave-one-out predictions.
 
         This is a sweep of expectation propagation. Without it, an early outlier that passed for
         signal would stay for good, since the rows that contradict it look like outliers and go.
@@ -255,13 +270,21 @@ class POG(SubsetMethod):
         rows = posterior.points.rows.filled()
         forecast = self.forecast(posterior, rows.inputs, rows.numbers)
         unlearnt = jnp.where(rows.valid, posterior.noise * posterior.precision, 1)
-        variance = forecast.variance / unlearnt
+        variance = jnp.maximum(forecast.prior - squared_norms(forecast.explained, 1), 0) / unlearnt
         mean = forecast.mean - per_row(variance, forecast.mean.ndim) * posterior.weights.T
         target, weight = jax.vmap(self.site)(rows, mean, variance)
-        return posterior.points._replace(site_targets=target.T, site_weights=weight)
+        old = posterior.points
+        new_total, old_total = (variance + self.unit_noise / w for w in (weight, old.site_weights))
+        change = jnp.maximum(new_total / old_total, old_total / new_total)
+        is_wrong = chosen(self._resites(now) & (change > _WRONG_SITE))
+        target = jnp.where(
+            jnp.broadcast_to(is_wrong, old.targets.shape), target.T, old.site_targets
+        )
+        weight = jnp.where(is_wrong, weight, old.site_weights)
+        return old._replace(site_targets=target, site_weights=weight)
 
-    def _refresh(self, posterior: ExactPosterior) -> ExactPosterior:
-        points = posterior.points if self.likelihood is None else self._resited(posterior)
+    def _refresh(self, posterior: ExactPosterior, now: Array) -> ExactPosterior:
+        points = posterior.points if self.likelihood is None else self._resited(posterior, now)
         fresh = self._factor(points)
         return select(all_finite(fresh), fresh, posterior._replace(edits=fresh.edits))
 
@@ -309,9 +332,14 @@ def _dhmp(
     def remove_one(carry: tuple) -> tuple:
         _, before, weakest, spent = carry
         after, spent = _remove(before, weakest.slot), spent + weakest.distance
-        weakest, size = model._weakest_at(after, newest, now), after.points.size
-        goes_on = model._allows(weakest.distance, spent, posterior.points.size - size, size, now)
-        return goes_on, after, weakest, spent
+        size = after.points.size
+
+        def affords(distance: Array) -> Array:
+            return model._allows(distance, spent, posterior.points.size - size, size, now)
+
+        may_go_on = affords(jnp.zeros_like(spent))
+        weakest = when(may_go_on, lambda _: model._weakest_at(after, newest, now), weakest)
+        return may_go_on & affords(weakest.distance), after, weakest, spent
 
     carry = start, posterior, first, jnp.zeros_like(first.distance)
     return lax.while_loop(lambda carry: carry[0], remove_one, carry)[1]

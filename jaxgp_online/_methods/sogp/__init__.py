@@ -69,7 +69,3 @@ class SOGP(SparseMethod):
                 raise ValueError("Gradients need Gaussian noise. Leave out the `likelihood`.")
             gradient_noise_variance = log_of("gradient_noise_variance", gradient_noise_variance)
         self.log_gradient_noise_variance = gradient_noise_variance
-
-    @property
-    def works_in_place(self) -> bool:
-        return self.capacity >= 128

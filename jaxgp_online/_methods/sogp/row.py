@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..._base.control import chosen, when
-from ..._base.linalg import Edited, applied_to_rows, by_precision, nugget, outer, squared_norms
+from ..._base.linalg import Edited, applied_to_rows, by_precision, nugget, outer
 from ..._base.parameters import Leaf, exp_of
 from ..._base.rows import Rows, pad
 from ..contract import Forecast, Method, code
@@ -87,10 +87,10 @@ class SparseMethod(Method):
         new = Candidate(forecast, residual, variance, noise, gain, posterior.weights)
         # The stale bound on the variances can wrongly admit a row, but never wrongly refuse one.
         admitted, stale = row.valid & self.admits(posterior, new), posterior.variance_bound
-        bound = when(admitted, lambda _: squared_norms(posterior.root, 0), stale)
+        full = posterior.points.size == self.capacity
+        bound = when(admitted & full, lambda _: (posterior.root**2).sum(axis=0), stale)
         posterior = posterior._replace(variance_bound=bound)
         admitted = chosen(admitted & self.admits(posterior, new))
-        full = posterior.points.size == self.capacity
         posterior = self._take(posterior, new, row, site, admitted)
         if self.half_life is not None:
             drift = self.drift(self.fade_period(row.numbers))
