@@ -29,11 +29,16 @@ class Outcome(NamedTuple):
     regressor: Any
 
 
-def fitted(X: np.ndarray, y: np.ndarray, **options: Any) -> tuple[Any, list[str]]:
+def fitted(X: Any, y: np.ndarray, call: str = "fit", **options: Any) -> tuple[Any, list[str]]:
+    regressor = gp.OnlineGPRegressor(**{"capacity": CAPACITY} | options)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        regressor = gp.OnlineGPRegressor(**{"capacity": CAPACITY} | options).fit(X, y)
+        getattr(regressor, call)(X, y)
     return regressor, [str(warning.message) for warning in caught]
+
+
+def streamed(X: Any, y: np.ndarray, **options: Any) -> Any:
+    return fitted(X, y, "partial_fit", **options)[0]
 
 
 def outcome(X: np.ndarray, y: np.ndarray, unit: float = 1.0, **options: Any) -> Outcome:
@@ -45,8 +50,8 @@ def outcome(X: np.ndarray, y: np.ndarray, unit: float = 1.0, **options: Any) -> 
 
 
 @functools.cache
-def clean(seed: int, count: int = ROWS) -> Outcome:
-    return outcome(*rows(count, np.random.default_rng(seed)))
+def clean(seed: int, count: int = ROWS, call: str = "fit") -> Outcome:
+    return outcome(*rows(count, np.random.default_rng(seed)), call=call)
 
 
 class Fault(NamedTuple):
@@ -60,20 +65,20 @@ class Fault(NamedTuple):
     width: int = 3
     options: dict[str, Any] = {}  # noqa: RUF012 (never changed)
 
-    def run(self, seed: int) -> Outcome:
+    def run(self, seed: int, call: str = "fit") -> Outcome:
         rng = np.random.default_rng(seed)
         X, y = rows(self.count, rng, self.width)
         self.spoil(X, y, rng)
-        return outcome(X, y, **self.options)
+        return outcome(X, y, call=call, **self.options)
 
-    def judge(self, seed: int, result: Outcome) -> tuple[str, float, bool]:
+    def judge(self, seed: int, result: Outcome, call: str = "fit") -> tuple[str, float, bool]:
         """What is asked, what was measured, and whether it holds."""
         if self.least_coverage:
             asked = f"coverage at least {self.least_coverage}"
             return asked, result.coverage, result.coverage >= self.least_coverage
         if self.most_rmse:
             return f"RMSE at most {self.most_rmse}", result.rmse, result.rmse <= self.most_rmse
-        ratio, most = result.rmse / clean(seed, self.count).rmse, self.times_clean or 0
+        ratio, most = result.rmse / clean(seed, self.count, call).rmse, self.times_clean or 0
         return f"RMSE over clean at most {most}", ratio, ratio <= most
 
 
@@ -141,13 +146,13 @@ BREAKS: dict[str, Callable[[np.ndarray, np.ndarray], Stream]] = {
 
 
 def after_break(name: str, seed: int, before: int = 3000) -> float:
-    """The RMSE of "auto" 1,500 rows after a break, over that of a regressor that began there."""
+    """The RMSE 1,500 rows after a break, over that of a regressor that began there."""
     rng = np.random.default_rng(seed)
     (X, y), new = rows(before, rng), BREAKS[name](*rows(1500, rng))
     points = rows(1000, rng)[0]
     points, f = BREAKS[name](points, truth(points))
-    auto, _ = fitted(np.r_[X, new[0]], np.r_[y, new[1]], half_life="auto")
-    errors = [_rms(each.predict(points) - f) for each in (auto, fitted(*new)[0])]
+    auto = streamed(np.r_[X, new[0]], np.r_[y, new[1]])
+    errors = [_rms(each.predict(points) - f) for each in (auto, streamed(*new))]
     return float(errors[0] / errors[1])
 
 
@@ -165,12 +170,12 @@ TAILS: dict[str, Callable[[np.ndarray, np.random.Generator], Stream]] = {
 }
 
 
-def cost_of_robustness(name: str, seed: int) -> float:
+def cost_of_robustness(name: str, seed: int, call: str = "fit") -> float:
     """The RMSE against the mean, over that with `robust=False`."""
     rng = np.random.default_rng(seed)
     X = rows(ROWS + 1000, rng)[0]
     y, mean = TAILS[name](truth(X), rng)
-    fits = (fitted(X[:ROWS], y[:ROWS], robust=robust)[0] for robust in (True, False))
+    fits = (fitted(X[:ROWS], y[:ROWS], call, robust=robust)[0] for robust in (True, False))
     errors = [_rms(each.predict(X[ROWS:]) - mean[ROWS:]) for each in fits]
     return float(errors[0] / errors[1])
 
@@ -183,6 +188,7 @@ def _turning(X: np.ndarray, t: np.ndarray) -> Stream:
 DRIFTS: dict[str, Callable[[np.ndarray, np.ndarray], Stream]] = {
     "stationary": lambda X, t: (X, truth(X)),
     "slow drift": _turning,
+    "a rise of 2 in 4,000 rows": lambda X, t: (X, truth(X) + t / 2000),
     "sin(t)": lambda X, t: (0.05 * t[:, None], np.sin(0.05 * t)),
 }
 
@@ -192,12 +198,42 @@ def tracking_rmse(name: str, half_life: Any, seed: int, count: int = 8000) -> fl
     rng = np.random.default_rng(seed)
     X, f = DRIFTS[name](rows(count, rng)[0], np.arange(count))
     y, errors = f + NOISE * rng.normal(size=count), []
-    regressor, _ = fitted(X[: count // 2], y[: count // 2], half_life=half_life)
+    regressor = streamed(X[: count // 2], y[: count // 2], half_life=half_life)
     with warnings.catch_warnings(action="ignore"):
         for row in range(count // 2, count, 4):
             errors.append(regressor.predict_one(X[row]) - f[row])
             regressor.partial_fit(X[row : row + 4], y[row : row + 4])
     return float(_rms(errors))
+
+
+def _by_first_input(X: np.ndarray, y: np.ndarray, _: object) -> Stream:
+    order = np.argsort(X[:, 0])
+    return X[order], y[order]
+
+
+def _seasonal(X: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Stream:
+    X[:, 0] = 2 * np.sin(2 * np.pi * np.arange(len(y)) / 700)
+    return X, truth(X) + NOISE * rng.normal(size=len(y))
+
+
+# Each changes clean rows, but not the function that is their mean.
+STEADY: dict[str, Callable[[np.ndarray, np.ndarray, np.random.Generator], Stream]] = {
+    "shuffled": lambda X, y, rng: (X, y),
+    "sorted": _by_first_input,
+    "sorted by the target": lambda X, y, rng: (X[np.argsort(y)], np.sort(y)),
+    "skewed": lambda X, y, rng: (X, truth(X) + rng.lognormal(size=len(y)) - np.exp(0.5)),
+    "seasonal": _seasonal,
+    "growing noise": lambda X, y, rng: (X, y + rng.normal(size=len(y)) * np.linspace(0, 1, len(y))),
+}
+
+
+def cost_of_watching(name: str, seed: int, count: int = ROWS) -> float:
+    """The RMSE on a steady stream, over that with `half_life=None`."""
+    rng = np.random.default_rng(seed)
+    stream, points = STEADY[name](*rows(count, rng), rng), rows(1000, rng)[0]
+    fits = (streamed(*stream, half_life=each) for each in ("auto", None))
+    errors = [_rms(each.predict(points) - truth(points)) for each in fits]
+    return errors[0] / errors[1]
 
 
 def _rms(errors: Any) -> float:

@@ -1,6 +1,7 @@
 """The regressor on bad values, on honest tails, and on streams that change."""
 
 import argparse
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,8 +15,8 @@ HALF_LIVES = (100, 1000, 10_000)
 def bad_values(options: argparse.Namespace) -> Iterator[list[Any]]:
     for name in options.faults or faults.FAULTS:
         fault = faults.FAULTS[name]
-        results = [fault.run(seed) for seed in options.seeds]
-        asked, values, held = zip(*map(fault.judge, options.seeds, results), strict=True)
+        results = [fault.run(seed, options.call) for seed in options.seeds]
+        asked, values, held = zip(*map(functools.partial(fault.judge, call=options.call), options.seeds, results), strict=True)
         counts = [(len(each.warnings), each.regressor.n_outliers_) for each in results]
         yield [name, asked[0], _listed(values), all(held), *map(_listed, zip(*counts, strict=True))]
 
@@ -27,12 +28,17 @@ def units(options: argparse.Namespace) -> Iterator[list[Any]]:
 
 def tails(options: argparse.Namespace) -> Iterator[list[Any]]:
     for name in faults.TAILS:
-        yield [name, _listed(faults.cost_of_robustness(name, seed) for seed in options.seeds)]
+        yield [name, _listed(faults.cost_of_robustness(name, seed, options.call) for seed in options.seeds)]
 
 
 def breaks(options: argparse.Namespace) -> Iterator[list[Any]]:
     for name in faults.BREAKS:
         yield [name, _listed(faults.after_break(name, seed) for seed in options.seeds)]
+
+
+def steady(options: argparse.Namespace) -> Iterator[list[Any]]:
+    for name in faults.STEADY:
+        yield [name, _listed(faults.cost_of_watching(name, seed) for seed in options.seeds)]
 
 
 def drift(options: argparse.Namespace) -> Iterator[list[Any]]:
@@ -51,6 +57,7 @@ PARTS = {
     "units": (units, ["Linear + Periodic, time in", "forecast RMSE"]),
     "tails": (tails, ["honest tail", "RMSE over that with robust=False"]),
     "breaks": (breaks, ["break", "RMSE 1,500 rows on, over a new regressor's"]),
+    "steady": (steady, ["steady stream", "RMSE over that with half_life=None"]),
     "drift": (drift, ["stream", "RMSE with auto", "with fixed half-lives, or none", "ratio"]),
 }
 
@@ -60,6 +67,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--faults", nargs="+", choices=faults.FAULTS, metavar="NAME")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--call", choices=["fit", "partial_fit"], default="fit", help="for faults and tails")
     options = common.parse(parser, parts=["faults"], faults=["one 15 in 300 rows"], seeds=[0])
     common.configure(options)
     for measure, header in map(PARTS.__getitem__, options.parts):

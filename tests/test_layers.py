@@ -20,6 +20,7 @@ LAYERS = [
     "_storage",
     "_frames",
     "_features",
+    "_online",
     "_estimators",
     "_saving",
     "_tables",

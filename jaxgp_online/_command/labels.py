@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgp_online._estimators.baseline import MOST_CLASSES
+from jaxgp_online._online.baseline import MOST_CLASSES
 from jaxgp_online._tables.cells import TRUTHS, TableError
 
 

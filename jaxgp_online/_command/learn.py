@@ -1,6 +1,7 @@
 """`learn`: a table's rows go into a new model or a saved one, which is replaced at the end."""
 
 import argparse
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from jaxgp_online._command import console, model
 from jaxgp_online._command.console import CommandError, note, printable
 from jaxgp_online._command.lesson import Lesson
 from jaxgp_online._command.options import MODEL_FLAGS, spelling
-from jaxgp_online._command.record import Errors, Mistakes
+from jaxgp_online._command.record import IN_TURN, LEFT_OUT, Errors, Mistakes
+from jaxgp_online._estimators.base import fit_in_batches
 from jaxgp_online._tables.reader import open_table
 
 # A row is scored just before it is learnt, since on a time series even a few rows earlier would
@@ -35,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
         lesson = Lesson(reader, saved, options)
         estimator = _new(options, lesson.classifies) if saved is None else saved
         rows, outliers = lesson.check(), _outliers(estimator)
-        records = _learn(estimator, lesson, rows)
+        records = (_learn if model.has_learnt(saved) else _fit)(estimator, lesson, rows)
     if _version(options.model) != version:
         raise CommandError(
             f"another program changed {options.model} meanwhile, so these rows were not saved; "
@@ -54,8 +56,24 @@ def run(options: argparse.Namespace) -> None:
     print("\n".join(map(printable, lines)))
 
 
+def _fit(estimator: Any, lesson: Lesson, rows: int) -> list:
+    """A new model takes its rows as a set, and is scored on some that its tuning left out."""
+    with console.progress("learning", 3 * rows) as bar:
+
+        def batches() -> Iterator[tuple[dict, dict]]:
+            for batch in lesson.batches():
+                yield lesson.examples(batch, slice(None))
+                bar.update(len(batch.lines))
+
+        y, predictions = fit_in_batches(estimator, batches)
+    record: Any = (Mistakes if lesson.classifies else Errors)(LEFT_OUT)
+    if rows > _UNSCORED:
+        record.add(y, *predictions)
+    return [record]
+
+
 def _learn(estimator: Any, lesson: Lesson, rows: int) -> list:
-    records: list = [Mistakes()] if lesson.classifies else [Errors() for _ in lesson.titles]
+    records: list = [(Mistakes if lesson.classifies else Errors)(IN_TURN) for _ in lesson.titles]
     scored, done = _sample(max(_UNSCORED - _seen(estimator), 0), rows), 0
     with console.progress("learning", rows) as bar:
         for batch in lesson.batches():

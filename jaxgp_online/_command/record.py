@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+IN_TURN, LEFT_OUT = "predicted just before learning", "predicted as if left out"
 _REACH = NormalDist().inv_cdf(0.975)
 _LEAST_PROBABILITY = 1e-15  # what a class not yet seen is charged for
 
@@ -13,7 +14,8 @@ _LEAST_PROBABILITY = 1e-15  # what a class not yet seen is charged for
 class Errors:
     """For one target of a regressor."""
 
-    def __init__(self) -> None:
+    def __init__(self, manner: str) -> None:
+        self._manner = manner
         self._origin: float | None = None  # Sums about a target lose no digits to a large mean.
         self._sums = np.zeros(6)
 
@@ -32,7 +34,7 @@ class Errors:
         absolute, squared, coverage, first, second = self._sums[1:] / count
         smse = f"{squared / variance:.3g}" if (variance := second - first**2) > 0 else "n/a"
         return (
-            f"{_on(count)}: RMSE {squared**0.5:.4g}, MAE {absolute:.4g}, SMSE {smse}, "
+            f"{_on(count, self._manner)}: RMSE {squared**0.5:.4g}, MAE {absolute:.4g}, SMSE {smse}, "
             f"coverage of the 95% interval {coverage:.1%}"
         )
 
@@ -40,7 +42,8 @@ class Errors:
 class Mistakes:
     """For a classifier."""
 
-    def __init__(self) -> None:
+    def __init__(self, manner: str) -> None:
+        self._manner = manner
         self._counts: Counter[Any] = Counter()
         self._wrong, self._loss = 0, 0.0
 
@@ -55,7 +58,7 @@ class Mistakes:
         if not (count := self._counts.total()):
             return _TOO_FEW
         return (
-            f"{_on(count)}: error rate {self._wrong / count:.1%} (always the commonest class: "
+            f"{_on(count, self._manner)}: error rate {self._wrong / count:.1%} (always the commonest class: "
             f"{1 - max(self._counts.values()) / count:.1%}), log loss {self._loss / count:.3g}"
         )
 
@@ -63,5 +66,5 @@ class Mistakes:
 _TOO_FEW = "too few rows to predict any before learning it"
 
 
-def _on(count: int) -> str:
-    return f"on {count:,} row{'s' * (count > 1)} predicted just before learning"
+def _on(count: int, manner: str) -> str:
+    return f"on {count:,} row{'s' * (count > 1)} {manner}"

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 import jaxgp_online as gp
+from jaxgp_online._base.blas import one_blas_thread
 from jaxgp_online._base.rows import Rows
 from jaxgp_online._methods import Method
-from jaxgp_online._tuning import search
-from jaxgp_online._tuning.reservoir import in_order, random_subset
+from jaxgp_online._online.families import GivenKernel
+from jaxgp_online._online.search import EXACT_ROWS, Hypers, search_exactly
 
 OBJECTIVES = ("prequential", "projected", "dictionary", "exact")
 
@@ -58,8 +59,11 @@ def untuned(num_features: int, reach: float = 1.0) -> gp.ExactGP:
 def starting_values(X: np.ndarray, y: np.ndarray) -> Method:
     """The exact GP's optimum on a sample."""
     start = untuned(X.shape[1])
-    space = search.space_around(start, 1.0, fixed="alpha")
-    return search.tune_exactly(space, start, random_subset(Rows.of(X, y), _DENSE_ROWS, 0))
+    family, rows = GivenKernel(start.kernel, 1.0, fixed="alpha"), Rows.of(X, y[:, None])
+    rows = rows.take(_drawn(len(y), EXACT_ROWS))
+    with one_blas_thread():
+        best = search_exactly([Hypers.centred(family, 0)], rows, rows.inputs[:, :0])
+    return start.replace(kernel=family.build(best.vector)[1], noise_variance=best.noise)
 
 
 def refine(model: Method, X: np.ndarray, y: np.ndarray, plan: Plan) -> Method:
@@ -70,4 +74,9 @@ def refine(model: Method, X: np.ndarray, y: np.ndarray, plan: Plan) -> Method:
 
 def sample_in_order(X: np.ndarray, y: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Random rows in their own order. The first rows of a sorted file would mislead."""
-    return in_order(random_subset(Rows.of(X, y), rows, 0))[:2]
+    chosen = np.sort(_drawn(len(y), rows))
+    return X[chosen], y[chosen]
+
+
+def _drawn(total: int, count: int) -> np.ndarray:
+    return np.random.default_rng([0, total]).permutation(total)[:count]

@@ -2,7 +2,7 @@
 
 import importlib
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -14,15 +14,20 @@ from .._base.host import on_host
 from .._base.rows import Data
 from .._frames import columns
 from .._frames.columns import Columns
-from .._methods import Layout
+from .._methods import Layout, points_of
+from .._online.fit import Fit, Prediction
+from .._online.learnt import Batch, Learnt
+from .._online.output import Output
+from .._online.records import RECORDS
+from .._online.rehearsal import rehearse
+from .._online.settings import Settings, checked_retune
+from .._online.tuning import Tuned
 from .._storage import pickles, upgrades
 from .._storage.records import build, describe
 from .._verbs.checks import cast_model
 from ..kernels import RBF, Kernel
-from .learnt import RECORDS, Learnt
-from .output import Output
-from .rehearsal import rehearse
-from .settings import Settings, checked_retune
+
+_SET_ROWS = 2**17  # that `fit` puts in order at a time, so that it copies no more
 
 
 class OnlineEstimator(BaseEstimator):
@@ -38,15 +43,15 @@ class OnlineEstimator(BaseEstimator):
         """Retune now, whatever `retune` says. This takes seconds, and other threads' rows wait."""
         check_is_fitted(self)
         with self._lock:
-            old = self._learnt
-            self._learnt = old._replace(outputs=tuple(o.tuned(old.task) for o in old.outputs))
+            self._learnt = self._following(self._learnt).tuned()
         return self
 
     def warm_up(self) -> Self:
         """Compile all that learning, tuning and predicting will need. It learns nothing."""
         check_is_fitted(self, msg="`warm_up` needs to know the columns. Learn one row first.")
-        learnt = self._learnt
-        rehearse(learnt.outputs, learnt.task)
+        for output in (learnt := self._learnt).outputs:
+            if output.seen:
+                rehearse(output, learnt.task)
         return self
 
     def set_params(self, **params: Any) -> Self:
@@ -72,34 +77,25 @@ class OnlineEstimator(BaseEstimator):
         check_is_fitted(self)
         learnt, total = self._learnt, np.zeros(self._learnt.inputs.width)
         for output in learnt.outputs:
-            effects = output.fit.encoding.effects
+            effects = fit_of(output).encoding.effects
             total[: len(effects)] += effects / (effects.sum() or 1) / len(learnt.outputs)
         return {learnt.inputs.keys[i]: float(total[i]) for i in np.argsort(-total, kind="stable")}
 
     @property
     def half_life_(self) -> Any:
-        return self._each(lambda output: output.fit.half_life, list)
+        return self._each(lambda output: output.fit and output.posterior.half_life, list)
 
     @property
     def n_neighbors_(self) -> Any:
-        def count(output: Output) -> int:
-            in_use = output.learner.correction is not None
-            return output.predictor(self._learnt.settings).count if in_use else 0
-
-        return self._each(count)
+        return self._each(lambda o: self._learnt.settings.neighbour_count if o.neighbours else 0)
 
     @property
     def model_order_(self) -> Any:
-        def order(output: Output) -> int:
-            return int(
-                output.predictor(self._learnt.settings).dictionary(output.pending).mask.sum()
-            )
-
-        return self._each(lambda output: order(output) if output.count else 0)
+        return self._each(lambda o: int(points_of(o.posterior.state).mask.sum()) if o.fit else 0)
 
     @property
     def n_samples_seen_(self) -> Any:
-        return self._each(lambda output: output.count)
+        return self._each(lambda output: output.counts)
 
     @property
     def n_features_in_(self) -> int:
@@ -131,7 +127,7 @@ class OnlineEstimator(BaseEstimator):
         if "_outputs" in fields:
             fields["_learnt"] = pickles.learnt_from_1(fields), 1
         if "_learnt" in fields:
-            fields["_learnt"] = build(upgrades.upgrade(*fields["_learnt"]), RECORDS)
+            fields["_learnt"] = build(upgrades.upgrade(*fields["_learnt"]), RECORDS).restored()
         self.__dict__.update(fields)
 
     @property
@@ -145,19 +141,41 @@ class OnlineEstimator(BaseEstimator):
         """What is learnt so far, made ready for these targets, and their cells."""
         raise NotImplementedError
 
-    def _learn(self, X: Data, y: Data, sample_weight: Data, *, anew: bool) -> Self:
+    def _explained(self, cells: np.ndarray, prediction: Prediction) -> tuple[np.ndarray, Any]:
+        """Targets for these cells of the first, and what a user would get for this prediction."""
+        raise NotImplementedError
+
+    def _read(self, old: Learnt | None, X: Data, y: Data, weights: Data) -> tuple[Learnt, Batch]:
+        cells, inputs = columns.read_inputs(self, X, old and old.inputs)
+        weights = columns.read_weights(weights, len(cells))
+        new, y = self._with_targets(old, inputs, y, weights)
+        return new, (cells, y, weights)
+
+    def _fit(self, X: Data, y: Data, sample_weight: Data) -> Self:
+        new, batch = self._read(None, X, y, sample_weight)
+        if not (counted := batch[2] > 0).any():
+            raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
+        if (empty := np.flatnonzero(np.isnan(batch[1][counted]).all(axis=0))).size:
+            raise ValueError(f"Output {empty[0]} of y is NaN in every row. Leave it out.")
+        starts = range(0, len(counted), _SET_ROWS)
+        parts: list = [tuple(part[i : i + _SET_ROWS] for part in batch) for i in starts]
+        self._learn_set(new, lambda: parts, len(counted))
+        return self
+
+    def _learn_set(
+        self, empty: Learnt, batches: Callable[[], Iterable[Batch]], rows: int
+    ) -> list[Tuned]:
+        searches = bool(checked_retune(self.retune))
         with self._lock:
-            old, retune = None if anew else self._so_far(), checked_retune(self.retune)
-            cells, inputs = columns.read_inputs(self, X, old and old.inputs)
-            weights = columns.read_weights(sample_weight, len(cells))
-            if anew and not weights.any():
-                raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
-            new, y = self._with_targets(old, inputs, y, weights)
-            if anew and (empty := np.flatnonzero(np.isnan(y).all(axis=0))).size:
-                raise ValueError(f"Output {empty[0]} of y is NaN in every row. Leave it out.")
-            # `fit` promises a tuned model when it returns.
-            retune = bool(retune) if anew else retune
-            self._learnt = new.with_rows(cells, y, weights, retune, self.progress)
+            self._learnt, tunings = empty.with_set(
+                batches, searches, rows if self.progress else None
+            )
+        return tunings
+
+    def _partial_fit(self, X: Data, y: Data, sample_weight: Data) -> Self:
+        with self._lock:
+            new, batch = self._read(self._so_far(), X, y, sample_weight)
+            self._learnt = new.with_rows(batch, checked_retune(self.retune), self.progress)
         return self
 
     def _learn_row(
@@ -165,22 +183,21 @@ class OnlineEstimator(BaseEstimator):
     ) -> None:
         weights = columns.read_weights(w, 1)
         new, y = self._with_targets(old, inputs, y, weights)
-        retune = checked_retune(self.retune)
-        self._learnt = new.with_rows(np.array([cells], float), y, weights, retune, False)
+        batch = np.array([cells], float), y, weights
+        self._learnt = new.with_rows(batch, checked_retune(self.retune))
 
     def _so_far(self) -> Learnt | None:
-        if (learnt := vars(self).get("_learnt")) is not None:
-            learnt.settings.check_unchanged(self)
-        return learnt
+        return (learnt := vars(self).get("_learnt")) and self._following(learnt)
+
+    def _following(self, learnt: Learnt) -> Learnt:
+        settings = learnt.settings.following(self)
+        return learnt if settings is learnt.settings else learnt._replace(settings=settings)
 
     def _newest(self) -> Learnt:
         """What is learnt, with any tuning that has ended swapped in, unless that means waiting."""
-        learnt = self._learnt
-        if any(output.has_news for output in learnt.outputs) and self._lock.acquire(blocking=False):
+        if (learnt := self._learnt).has_news and self._lock.acquire(blocking=False):
             try:
-                X, y = np.zeros((0, learnt.inputs.width)), np.zeros((0, learnt.targets.width))
-                retune = checked_retune(self.retune)
-                self._learnt = learnt = self._learnt.with_rows(X, y, np.zeros(0), retune, False)
+                self._learnt = learnt = self._learnt.with_news()
             finally:
                 self._lock.release()
         return learnt
@@ -188,14 +205,12 @@ class OnlineEstimator(BaseEstimator):
     def _ready(self, old: Learnt | None, inputs: Columns, targets: Columns) -> Learnt:
         if old is not None:
             return old._replace(inputs=inputs)
-        seed = seed_of(self.random_state)
-        with on_host():
-            settings = Settings.checked(self, seed, is_classifier(self))
-            new = Learnt.empty(settings, inputs, targets)
-            if self.kernel is not None:
-                cast_model(
-                    settings.model(self.kernel, 1.0), Layout(inputs.width, (), np.dtype(float))
-                )
+        settings = Settings.checked(self, seed_of(self.random_state), is_classifier(self))
+        new = Learnt.empty(settings, inputs, targets)
+        if self.kernel is not None:
+            with on_host():
+                layout = Layout(inputs.width, (), np.dtype(float))
+                cast_model(settings.model(self.kernel, 1.0), layout)
         return new
 
     def _each(self, read: Callable[[Output], Any], collect: Callable = np.array) -> Any:
@@ -207,6 +222,28 @@ class OnlineEstimator(BaseEstimator):
             count = learnt.targets.width // len(learnt.outputs)
             values += value.tolist()[:count] if np.ndim(value) else [value] * count
         return values[0] if len(values) == 1 else collect(values)
+
+
+def fit_of(output: Output) -> Fit:
+    if output.fit is None:
+        raise AttributeError("An output has learnt nothing: it has had no finite target yet.")
+    return output.fit
+
+
+def fit_in_batches(
+    estimator: OnlineEstimator, batches: Callable[[], Iterable[tuple[Data, Data]]]
+) -> tuple[np.ndarray, Any]:
+    """`fit` for one target, on more rows than memory holds. The `batches` are read three times.
+
+    Gives the targets of some rows, and how it would predict them had it not seen them.
+    """
+    empty: Any = None
+    for X, y in batches():  # to find the kinds of the columns, and the classes
+        empty = estimator._read(empty, X, y, None)[0]
+    (tuned,) = estimator._learn_set(
+        empty, lambda: (estimator._read(empty, *b, None)[1] for b in batches()), 0
+    )
+    return estimator._explained(tuned.kept.rows.targets[tuned.slots, 0], tuned.prediction)
 
 
 def with_keys_of(estimator: OnlineEstimator, x: Mapping, *, grow: bool) -> Mapping:

@@ -11,10 +11,11 @@ from .._base.rows import Data
 from .._frames import columns
 from .._frames.cells import code_of
 from .._frames.columns import Columns
+from .._online.baseline import MOST_CLASSES
+from .._online.fit import Prediction
+from .._online.learnt import Learnt
 from ..kernels import Kernel
 from .base import OnlineEstimator
-from .baseline import MOST_CLASSES
-from .learnt import Learnt
 
 
 class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
@@ -38,7 +39,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         *,
         capacity: int = 200,
         kernel: Kernel | None = None,
-        half_life: float | str | None = None,
+        half_life: float | str | None = "auto",
         retune: bool | str = True,
         random_state: Any = 0,
         progress: bool = False,
@@ -56,8 +57,8 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         self.reservoir_size = reservoir_size
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Forget everything, then learn these rows in order. A missing label skips the row."""
-        return self._learn(X, y, sample_weight, anew=True)
+        """Forget everything, then learn these rows as a set. A missing label skips the row."""
+        return self._fit(X, y, sample_weight)
 
     def partial_fit(
         self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
@@ -66,7 +67,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         with self._lock:
             declared = _labels(classes)[0] if classes is not None else []
             _check_class_count({*map(code_of, declared)})
-            self._learn(X, y, sample_weight, anew=False)
+            self._partial_fit(X, y, sample_weight)
             self._learnt = _with_classes(self._learnt, declared, np.zeros(len(declared)))
         return self
 
@@ -89,7 +90,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
     def predict_proba_one(self, x: Data) -> dict[Hashable, float]:
         """Each class's probability. Before any learning, there are no classes."""
         learnt = self._newest() if "_learnt" in vars(self) else None
-        cells = np.array(columns.read_one(x, learnt and learnt.inputs)[0], np.float64)
+        cells = np.array([columns.read_one(x, learnt and learnt.inputs)[0]], np.float64)
         if learnt is None or not learnt.classes:
             return {}
         return dict(zip(learnt.classes, _probabilities(learnt, cells)[0].tolist(), strict=True))
@@ -103,6 +104,11 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         labels = self._learnt.classes
         is_simple = len(set(map(type, labels))) == 1 and isinstance(labels[0], int | float | str)
         return np.array(labels) if is_simple else np.fromiter(labels, object)
+
+    def _explained(self, cells: np.ndarray, prediction: Prediction) -> tuple[np.ndarray, Any]:
+        places = {code_of(label): place for place, label in enumerate(self._learnt.classes)}
+        labels = self.classes_[[places[cell] for cell in cells]]
+        return labels, (self.classes_, _linked(self._learnt, prediction))
 
     def _with_targets(
         self, old: Learnt | None, inputs: Columns, y: Data, weights: np.ndarray
@@ -153,18 +159,22 @@ def _with_classes(learnt: Learnt, labels: list, weights: np.ndarray) -> Learnt:
 
 
 def _probabilities(learnt: Learnt, cells: np.ndarray) -> np.ndarray:
-    """A class that the last tuning did not know has its share of the rows everywhere."""
     if not learnt.classes:
         raise ValueError("No row has had a label yet. Learn one first.")
-    learner, rows = learnt.outputs[0].learner, learnt.class_weights.sum()
-    shares = (learnt.class_weights + 0.5 / len(learnt.classes)) / (rows + 0.5)
-    result = np.tile(shares, (len(np.atleast_2d(cells)), 1))
-    if learner.fit is None or learner.link is None or learner.fit.baseline.classes is None:
+    return _linked(learnt, learnt.outputs[0].predict(learnt.settings, cells))
+
+
+def _linked(learnt: Learnt, indicators: Prediction) -> np.ndarray:
+    """A class that the last tuning did not know has its share of the rows everywhere."""
+    fit = learnt.outputs[0].fit
+    counts = learnt.class_weights / (fit.usual_weight if fit else 1)
+    shares = (counts + 0.5 / len(counts)) / (counts.sum() + 0.5)
+    result = np.tile(shares, (len(indicators.mean), 1))
+    if fit is None or fit.link is None or fit.baseline.classes is None:
         return result
     places = {code_of(label): place for place, label in enumerate(learnt.classes)}
-    known = [places[code] for code in learner.fit.baseline.classes]
-    parts = learnt.outputs[0].predict(learnt.settings, cells)
-    linked = learner.link.probabilities(*np.atleast_2d(parts.mean, parts.variance(True)))
-    doubt = 1 / (max(rows, 1) + 1)  # so that a few rows rule nothing out
+    known = [places[code] for code in fit.baseline.classes]
+    linked = fit.link.probabilities(indicators.mean, indicators.variance())
+    doubt = 1 / (max(counts.sum(), 1) + 1)  # so that a few rows rule nothing out
     result[:, known] = (1 - doubt) * shares[known].sum() * linked + doubt * shares[known]
     return result

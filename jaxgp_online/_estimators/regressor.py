@@ -14,13 +14,15 @@ from .._base.parameters import whole_number
 from .._base.rows import Data
 from .._frames import columns
 from .._frames.columns import Columns
-from .._methods import Dictionary
+from .._methods import Dictionary, points_of
+from .._online import function, joint
+from .._online.fit import Prediction
+from .._online.learnt import Learnt
+from .._online.output import Output
+from .._online.settings import checked_retune
 from ..kernels import Constant, Kernel
 from ..kernels._base import ScaledKernel
-from . import function, joint
-from .base import OnlineEstimator, seed_of
-from .learnt import Learnt
-from .output import Output
+from .base import OnlineEstimator, fit_of, seed_of
 
 
 class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
@@ -28,15 +30,15 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
 
     Columns may hold numbers, text, dates and gaps. It tunes on a bounded sample of the rows, each
     time the stream doubles and sooner if it changes, and corrects each prediction from the nearest
-    of them. The result does not depend on how the rows are cut into calls. It computes in float64,
+    of them. The result does not depend on how a stream is cut into calls. It computes in float64,
     whatever JAX's settings.
 
     Args:
         method: "sogp" or "pog".
         capacity: the most dictionary points, for each target.
-        kernel: starting values. By default, an RBF with a lengthscale per feature.
-        half_life: the number of rows over which old evidence fades by half, or "auto" to find it
-            and to restart after a break. Set it when an input is time or the stream drifts.
+        kernel: starting values. By default, an RBF under a learnt metric.
+        half_life: "auto" forgets old rows of a stream once they hurt. Otherwise the number of
+            rows over which old evidence fades by half, or `None` to forget nothing.
         retune: whether learning may pause to retune, or "background" to retune on a worker thread.
             It can be changed at any time; see `tune`.
         random_state: the seed for sampling the rows to keep.
@@ -70,7 +72,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         *,
         capacity: int = 200,
         kernel: Kernel | None = None,
-        half_life: float | str | None = None,
+        half_life: float | str | None = "auto",
         retune: bool | str = True,
         random_state: Any = 0,
         progress: bool = False,
@@ -92,15 +94,15 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         self.reservoir_size = reservoir_size
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Forget everything, then learn these rows in order.
+        """Forget everything, then learn these rows as a set. For a stream, use `partial_fit`.
 
-        A row's noise variance is divided by its weight. A missing target skips the row.
+        A row's noise variance is divided by its weight, whose common scale does not matter.
         """
-        return self._learn(X, y, sample_weight, anew=True)
+        return self._fit(X, y, sample_weight)
 
     def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Learn more rows. After an error or an interrupt, the model is as it was before."""
-        return self._learn(X, y, sample_weight, anew=False)
+        """Learn a stream's next rows. After an error or an interrupt, nothing is changed."""
+        return self._partial_fit(X, y, sample_weight)
 
     def predict(
         self, X: Data, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
@@ -145,27 +147,27 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             old = self._so_far()
             cells, inputs = columns.read_one(x, old and old.inputs)
             targets = old and inputs is old.inputs and columns.plain_targets(y, old.targets)
-            if old and targets and len(old.outputs) == 1 and columns.is_plain(w) and w > 0:
-                output = old.outputs[0].queued(np.array([[*cells, *targets, w]]), self.retune)
-                if output is not None:  # most rows just wait for their block
-                    self._learnt = old._replace(outputs=(output,))
-                    return
-            self._learn_row(old, cells, inputs, columns.as_one_row(y), w)
+            if old and targets and columns.is_plain(w) and w > 0:
+                row = np.array([[*cells, *targets, w]], float)
+                batch = row[:, : len(cells)], row[:, len(cells) : -1], row[:, -1]
+                self._learnt = old.with_rows(batch, checked_retune(self.retune))
+            else:
+                self._learn_row(old, cells, inputs, columns.as_one_row(y), w)
 
     def predict_one(self, x: Data, return_std: bool = False, *, noise: bool = True) -> Any:
         """Predict one row. Before any learning, the mean is 0 and the deviation 1."""
         learnt = self._newest() if "_learnt" in vars(self) else None
-        cells = np.array(columns.read_one(x, learnt and learnt.inputs)[0], np.float64)
+        cells = np.array([columns.read_one(x, learnt and learnt.inputs)[0]], np.float64)
         if learnt is None:
             return (0.0, 1.0) if return_std else 0.0
         results = [output.predict(learnt.settings, cells) for output in learnt.outputs]
         if learnt.targets.width == 1:
             mean = results[0].mean.item()
             return (mean, math.sqrt(results[0].variance(noise).item())) if return_std else mean
-        means = np.concatenate([each.mean for each in results])
+        means = np.concatenate([each.mean[0] for each in results])
         if not return_std:
             return means
-        return means, np.sqrt(np.concatenate([each.variance(noise) for each in results]))
+        return means, np.sqrt(np.concatenate([each.variance(noise)[0] for each in results]))
 
     def sample_y(
         self, X: Data, n_samples: int = 1, random_state: Any = 0, *, noise: bool = True
@@ -196,7 +198,9 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     @property
     def kernel_(self) -> Any:
         def kernels(output: Output) -> np.ndarray:
-            kernel, scales = output.fit.state.model.kernel, output.fit.baseline.scale
+            (baseline, _, _, metric, *_), kernel = fit_of(output), output.posterior.model.kernel
+            kernel = kernel if metric is None else kernel.replace(lengthscale=metric.lengthscales)
+            scales = baseline.scale
             return np.fromiter((_scaled(kernel, scale**2) for scale in scales), object)
 
         return self._each(kernels, list)
@@ -204,23 +208,23 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     @property
     def noise_variance_(self) -> Any:
         def noise(output: Output) -> np.ndarray:
-            local = output.learner.correction
-            variance = output.fit.noise if local is None else local.noise * local.levels**2
-            return variance * output.fit.baseline.scale**2
+            local = (fit := fit_of(output)).correction
+            variance = output.posterior.noise if local is None else local.noise * local.levels**2
+            return variance / fit.usual_weight * fit.baseline.scale**2
 
         return self._each(noise) * self.calibration_
 
     @property
     def calibration_(self) -> Any:
-        width = self._learnt.targets.width
-        return self._each(lambda output: np.resize(output.learner.calibration, width))
+        return self._each(lambda output: output.tracker.calibration if output.fit else 1.0)
 
     @property
     def n_outliers_(self) -> Any:
-        def count(output: Output) -> int:
-            return output.predictor(self._learnt.settings).outlier_count(output.pending)
+        return self._each(lambda output: int(output.outliers))
 
-        return self._each(lambda output: count(output) if output.count else 0)
+    def _explained(self, cells: np.ndarray, prediction: Prediction) -> tuple[np.ndarray, Any]:
+        variance = prediction.variance()[:, 0] * self.calibration_
+        return cells, (prediction.mean[:, 0], np.sqrt(variance))
 
     def _with_targets(
         self, old: Learnt | None, inputs: Columns, y: Data, weights: np.ndarray
@@ -233,7 +237,10 @@ def dictionary_of(regressor: OnlineGPRegressor) -> Dictionary:
     check_is_fitted(regressor)
     if (learnt := regressor._learnt).targets.width > 1:
         raise ValueError("This regressor has several targets. Plot each column of `predict`.")
-    return learnt.outputs[0].predictor(learnt.settings).dictionary(learnt.outputs[0].pending)
+    fit, points = fit_of(learnt.outputs[0]), points_of(learnt.outputs[0].posterior.state)
+    X = points.inputs if fit.metric is None else fit.metric.undo(points.inputs)
+    targets = fit.baseline.restored(X, points.targets[:, None])[:, 0]
+    return Dictionary(fit.unwarped(X), targets, points.numbers, points.mask)
 
 
 def _scaled(kernel: Kernel, factor: float) -> Kernel:

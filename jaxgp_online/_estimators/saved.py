@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._online.records import RECORDS
 from .._storage.records import Node, Record, build, describe
-from . import learnt
 from .base import OnlineEstimator
 from .classifier import OnlineGPClassifier
 from .regressor import OnlineGPRegressor
@@ -21,7 +21,7 @@ class _Random(NamedTuple):
     state: dict[str, Any]
 
 
-_RECORDS = learnt.RECORDS | {"Random": Record.of(_Random, "legacy state")}
+_RECORDS = RECORDS | {"Random": Record.of(_Random, "legacy state")}
 
 
 def describe_estimator(estimator: Any) -> Node:
@@ -43,7 +43,7 @@ def build_estimator(document: Node) -> OnlineEstimator:
     estimator = _CLASSES[document["type"]](**parameters)
     estimator.random_state = _unpack_random(estimator.random_state)
     if known is not None:
-        estimator._learnt = known
+        estimator._learnt = known.restored()
     return estimator
 
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._base.control import is_traced
 from .._base.rows import Field, Rows
 from .._methods import Layout
 
@@ -26,8 +25,6 @@ class Reservoir(NamedTuple):
 
     def offer(self, new: Rows, recent: bool, seed: Array | int = 0) -> "Reservoir":
         """Offer some rows, of which the valid ones come first."""
-        if not is_traced(self, new):
-            return self._offer_on_host(new, recent, seed)
         size, dtype = self.rows.length, new.inputs.dtype
         numbers = self.offered + jnp.arange(new.length, dtype=self.offered.dtype)
         slots = numbers % size
@@ -43,19 +40,6 @@ class Reservoir(NamedTuple):
         )
         return Reservoir(rows, self.offered + new.valid.sum(dtype=numbers.dtype))
 
-    def _offer_on_host(self, new: Rows, recent: bool, seed: Field) -> "Reservoir":
-        """The same in NumPy, which compiles nothing, and where the last write to a slot wins."""
-        size, new = self.rows.length, new.take(np.asarray(new.valid))
-        numbers = self.offered + np.arange(new.length)
-        slots = numbers % size
-        if not recent:
-            drawn = np.random.default_rng([seed, int(self.offered)]).integers(numbers + 1)
-            slots = np.where(numbers < size, slots, drawn)
-        rows = jax.tree.map(np.array, self.rows)
-        for field, values in zip(rows, new._replace(numbers=numbers), strict=True):
-            field[slots[slots < size]] = values[slots < size]
-        return Reservoir(rows, np.asarray(self.offered + new.length))
-
     def batch(self, size: int, index: Array, recent: bool) -> Rows:
         """The newest rows, or else the random subset that `index` picks."""
         if recent:
@@ -64,19 +48,6 @@ class Reservoir(NamedTuple):
         key = jax.random.fold_in(_key(0, self.offered), index.astype(jnp.uint32))
         lottery = jax.random.uniform(key, self.rows.valid.shape, jnp.float32)
         return self.rows.take(jax.lax.top_k(jnp.where(self.rows.valid, lottery, -1), size)[1])
-
-    def kept(self) -> Rows:
-        """The rows that it holds, oldest first."""
-        return in_order(self.rows.take(self.rows.valid))
-
-
-def random_subset(rows: Rows, count: int, seed: int) -> Rows:
-    """At most `count` of the rows, in random order."""
-    return rows.take(np.random.default_rng([seed, rows.length]).permutation(rows.length)[:count])
-
-
-def in_order(rows: Rows) -> Rows:
-    return rows.take(np.argsort(rows.numbers))
 
 
 def _key(seed: Array | int, number: Array) -> Array:

@@ -17,10 +17,9 @@ from .._methods import ExactGP, State
 from .._verbs.prediction import predict, sample
 from .._verbs.stream import init
 from ..kernels import RBF, Matern12, Matern32
-from .fit import by_output
+from .fit import Prediction
 from .neighbours import Correction
 from .output import Output
-from .predictor import Prediction
 from .settings import Settings
 
 _MOST_DENSE_DRAWS = 2000  # rows, for which a dense factor takes about a second
@@ -32,12 +31,11 @@ def covariance(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and the covariance of shape (rows, rows, outputs)."""
     parts = output.predict(settings, cells)
-    if output.learner.fit is None:
+    if (fit := output.fit) is None:
         return parts.mean, np.eye(len(cells))[:, :, None] * parts.own[0]
-    X = output.fit.encoding.features(cells)[0]
-    state = output.predictor(settings).state(output.pending)
-    matrix = np.asarray(predict(state, X, full_cov=True)[1])
-    return parts.mean, joined(np, parts, noise, matrix, output.learner.correction, X)
+    X = fit.features(cells)[0]
+    matrix = np.asarray(predict(output.posterior.state, fit.mapped(X), full_cov=True)[1])
+    return parts.mean, joined(np, parts, noise, matrix, fit.correction, X)
 
 
 def joined(
@@ -51,7 +49,7 @@ def joined(
     """The covariance, given the dictionary's `posterior` covariance at the features `X`."""
     total = _rescaled(xp, posterior if posterior.ndim == 2 else posterior[..., 0], parts.far)
     if correction is not None:
-        points = xp.concatenate([X, 0 * X[:, :1]], axis=1)
+        points = correction.points(xp, X, 0 * X[:, 0])
         total += _rescaled(xp, correction.gram(xp, points), parts.near)
     return xp.where(xp.eye(len(X), dtype=bool)[:, :, None], parts.variance(noise)[None], total)
 
@@ -75,20 +73,24 @@ def draws(
     parts = output.predict(settings, cells)
     shape = *parts.mean.shape, count
     total = np.sqrt(parts.own + noise * parts.noise)[:, :, None] * rng.standard_normal(shape)
-    if output.learner.fit is None:
+    if (fit := output.fit) is None:
         return total
-    X, correction = output.fit.encoding.features(cells)[0], output.learner.correction
-    sources = [(output.predictor(settings).state(output.pending), X, parts.far)]
-    if correction is not None and parts.near.any():
-        sources.append(
-            (_prior_of(correction, shape[1]), (X - X[0]) * correction.rates[:-1], parts.near)
-        )
+    X = fit.features(cells)[0]
+    sources = [(output.posterior.state, fit.mapped(X), parts.far)]
+    if fit.correction is not None and parts.near.any():
+        points = fit.correction.points(np, X, 0 * X[:, 0])
+        sources.append((_prior_of(fit.correction, shape[1]), points - points[0], parts.near))
     for state, points, variance in sources:
         mean, own = map(by_output, jax.device_get(predict(state, points)))
         keys = map(jax.random.key, rng.integers(2**31, size=count))
         drawn = np.stack([by_output(sample(state, key)(points)) - mean for key in keys], axis=-1)
         total += np.sqrt(variance / (own + 1e-300))[:, :, None] * drawn
     return parts.mean[:, :, None] + total
+
+
+def by_output(values: Field) -> Field:
+    """With a last axis for the outputs, also if there is one."""
+    return values[:, None] if values.ndim == 1 else values
 
 
 def _rescaled(xp: ModuleType, matrix: Field, variances: Field) -> Field:
@@ -101,4 +103,4 @@ def _prior_of(correction: Correction, outputs: int) -> State:
     rough, middling, smooth = correction.shapes + 1e-300
     parts = Matern12(1.0, rough), Matern32(3**0.5, middling), RBF(2**0.5, smooth)
     model = ExactGP(functools.reduce(operator.add, parts), capacity=1)
-    return init(model, len(correction.rates) - 1, num_outputs=outputs)
+    return init(model, len(correction.metric.rates), num_outputs=outputs)

@@ -7,21 +7,14 @@ probabilistic least-squares classification (Rasmussen and Williams, 2006, sectio
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
-from jax.tree_util import Partial
-from scipy.special import log_ndtr, ndtri, softmax
+from scipy.special import log_ndtr, log_softmax, ndtri, softmax
 
-from .._base.rows import Field, pad
-from .._tuning.search import descend
-from ..likelihoods import Bernoulli
+from .search import descend
 
-MOST_ROWS = 1024
-_EVALUATIONS = 30
 _START = np.array([1.0, 0, 0])  # which takes an indicator's mean at face value
 _LARGEST_MARGIN = 8.0  # in deviations
-_SLOPE_DEVIATION, _BIAS_DEVIATION = 1.0, 0.2
+_SLOPE_DEVIATION, _BIAS_DEVIATION = 1.0, 0.3
 
 
 class Link(NamedTuple):
@@ -47,29 +40,26 @@ class Link(NamedTuple):
     def tuned(
         self, mean: np.ndarray, variance: np.ndarray, indicators: np.ndarray, weights: np.ndarray
     ) -> "Link":
-        count, width = len(self.biases), max(mean.shape[1], 2)
-        evidence = np.pad(self.evidence(mean, variance), ((0, 0), (0, width - count), (0, 0)))
-        truth = np.pad(for_each_class(indicators, count), ((0, 0), (0, width - count)))
-        data = pad(evidence, MOST_ROWS), pad(truth * weights[:, None], MOST_ROWS)
-        loss = Partial(_loss, *data, np.arange(width) < count)
-        slopes, biases = _moved(np.asarray(descend(loss, np.zeros(3 + width), _EVALUATIONS)[1]))
-        return Link(slopes, biases[:count], self.floors)
+        evidence = self.evidence(mean, variance)
+        truth = for_each_class(indicators, len(self.biases)) * weights[:, None]
+        spread = np.r_[np.full(3, _SLOPE_DEVIATION), np.full(len(self.biases), _BIAS_DEVIATION)]
+
+        def at(scores: np.ndarray) -> "Link":
+            return Link(_START + (scores * spread)[:3], (scores * spread)[3:], self.floors)
+
+        def loss(scores: np.ndarray) -> tuple[float, np.ndarray]:
+            link = at(scores)
+            latent = evidence @ link.slopes + link.biases
+            logs = log_softmax(own := log_ndtr(latent), axis=1)
+            slope = np.exp(logs) * weights[:, None] - truth
+            slope *= np.exp(-(latent**2) / 2 - own) / (2 * np.pi) ** 0.5
+            slopes = np.r_[np.tensordot(slope, evidence, 2), slope.sum(axis=0)]
+            return scores @ scores / 2 - np.vdot(truth, logs), scores + slopes * spread
+
+        return at(descend(loss, np.zeros(len(spread)), 60)[1])
 
 
 def for_each_class(indicators: np.ndarray, count: int) -> np.ndarray:
     if count > 2:
         return indicators[:, :count]
     return np.column_stack([1 - indicators, indicators])[:, -count:]
-
-
-def _moved(vector: Field) -> tuple[Field, Field]:
-    return _START + _SLOPE_DEVIATION * vector[:3], _BIAS_DEVIATION * vector[3:]
-
-
-def _loss(evidence: Array, truth: Array, exists: Array, vector: Array, index: Array) -> Array:
-    slopes, biases = _moved(vector)
-    latent = evidence @ slopes + biases[None, :]
-    logs = jax.nn.log_softmax(
-        Bernoulli().log_prob(0 * latent + 1, latent, index) - 1e3 * ~exists[None, :]
-    )
-    return vector @ vector / 2 - (truth * logs).sum()

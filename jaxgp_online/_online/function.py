@@ -10,17 +10,15 @@ from jax import Array, lax
 
 from .._base.control import compiled, precise
 from .._base.host import on_host
-from .._base.rows import Data, Field, numbers, working_dtype
+from .._base.rows import Data, Field, numbers, shaped_inputs, working_dtype
 from .._frames.columns import in_learnt_order
 from .._methods import State
 from .._methods.sogp import SOGP, transfer
-from .._verbs.checks import unresolved_input
 from .._verbs.prediction import in_blocks, predict
-from .fit import Fit, by_output, means
-from .joint import joined
-from .neighbours import Correction, Neighbourhoods, uncorrected
+from .fit import Fit, Prediction
+from .joint import by_output, joined
+from .neighbours import Neighbourhoods
 from .output import Output
-from .predictor import in_target_units
 from .settings import Settings
 
 # Ill-conditioned factors magnify float32's rounding. A larger nugget damps that, and costs bias.
@@ -36,11 +34,10 @@ _damped = compiled(transfer.damped)
 
 
 class _Rows(NamedTuple):
-    """An `Index` as a tree of arrays, with the dictionary's mean at each row."""
+    """The neighbours as a tree of arrays, with the dictionary's mean at each."""
 
-    table: Field
-    origin: Field
-    points: Field  # less the origin, which float32 needs
+    index: Field
+    points: Field
     fitted: Field
     targets: Field
     weights: Field
@@ -49,28 +46,28 @@ class _Rows(NamedTuple):
 
 class _Snapshot(NamedTuple):
     fit: Fit  # without its encoding
+    state: State
     calibration: Field
-    correction: Correction | None
     rows: _Rows | None
 
 
 def predictor(
     outputs: Sequence[Output], settings: Settings, noise: bool, full_cov: bool = False
 ) -> Function:
-    if any(output.learner.fit is None for output in outputs):
+    if any(output.fit is None for output in outputs):
         raise ValueError("An output has had no finite target yet. Learn a row for it first.")
-    if not all(output.fit.encoding.is_plain for output in outputs):
+    if not all(output.fit and output.fit.encoding.is_plain for output in outputs):
         raise ValueError(
             "A JAX function takes numbers, but this model has a column of text or dates, or one "
             "that it has no values for. Use `predict`, or learn from columns of numbers."
         )
     parts = [_function_of(output, settings, noise, full_cov) for output in outputs]
-    width = outputs[0].fit.state.num_features
+    width = outputs[0].posterior.state.num_features
 
     def predict_rows(X: Data) -> tuple[Array, Array]:
         X = numbers("X", in_learnt_order(X, settings.inputs))
         single = X.ndim == 0 or X.shape == (width,)
-        X = X.reshape(1, -1) if single else X[:, None] if X.ndim == 1 == width else X
+        X = shaped_inputs(X.reshape(1, -1) if single else X, width)
         moments = jax.tree.map(lambda *m: jnp.concatenate(m, -1), *(part(X) for part in parts))
         moments = jax.tree.map(lambda m: m[..., 0] if m.shape[-1] == 1 else m, moments)
         return jax.tree.map(lambda moment: moment[0], moments) if single else moments
@@ -80,30 +77,25 @@ def predictor(
 
 @on_host()
 def _function_of(output: Output, settings: Settings, noise: bool, full_cov: bool) -> Function:
-    source = output.predictor(settings)
-    state, rows, count = jax.device_get(source.state(output.pending)), None, source.count
-    if source.correction is not None:
-        index, now = source.index, source.seen + len(output.pending)
-        fitted, points = means(state, index.points[:, :-1]), index.points - index.origin
-        kept = (
-            fitted,
-            index.targets.copy(),
-            index.weights.copy(),
-            np.asarray(now - index.origin[-1]),
+    fit, state, rows, count = output.fit, output.posterior.state, None, settings.neighbour_count
+    assert fit is not None
+    if output.neighbours is not None:
+        (index, table), fitted, width = (
+            output.neighbours,
+            output.neighbours_means(),
+            state.num_features,
         )
-        table = np.zeros((len(index.origin) + 1, len(points)))
-        table[[*index.used, -1]] = index.table
-        rows = _Rows(table, index.origin[:-1], points, *kept)
-    fit = output.fit._replace(state=state, encoding=None)  # type: ignore[arg-type]
-    wide = _Snapshot(fit, np.asarray(source.calibration), source.correction, rows)
-    X, y = (kept_rows := output.learner.kept.rows()).take(kept_rows.valid)[:2]
-    checked = (
-        slice(-_CHECKED_ROWS, None)
-        if fit.half_life
-        else slice(0, None, 1 + len(y) // _CHECKED_ROWS)
-    )
-    X = output.fit.encoding.features(X[checked])[0]
-    narrow = _best_float32(wide, X, by_output(y[checked]).std(axis=0), count)
+        points, _, y, weights = np.split(table.values, [width + 1, 2 * width + 1, -1], axis=1)
+        y = np.where(np.isnan(y), fitted, y)
+        rows = _Rows(
+            index.table.values.T, points, fitted, y, weights[:, 0], np.float64(output.seen)
+        )
+    bare = fit._replace(encoding=None)  # type: ignore[arg-type]
+    wide = _Snapshot(bare, state, output.tracker.calibration, rows)
+    X, y = (kept := output.kept.rows).take(kept.valid)[:2]
+    step = 1 if output.posterior.half_life else 1 + len(y) // _CHECKED_ROWS
+    X = fit.unwarped(fit.features(X[::-step][:_CHECKED_ROWS])[0])
+    narrow = _best_float32(wide, X, np.nanstd(y, axis=0), count)
 
     def predict_output(X: Array) -> tuple[Array, Array]:
         if (snapshot := wide if working_dtype(X) == np.float64 else narrow) is None:
@@ -121,50 +113,44 @@ def _function_of(output: Output, settings: Settings, noise: bool, full_cov: bool
 def _moments(
     snapshot: _Snapshot, X: Field, count: int, noise: bool, full_cov: bool = False
 ) -> tuple[Array, Array]:
-    mean, variance = map(by_output, predict(snapshot.fit.state, X))  # which checks X
-    X = jnp.asarray(X, mean.dtype)
+    X = jnp.asarray(X, snapshot.state.dtype)
     with jax.numpy_rank_promotion("allow"):
-        parts = _parts(snapshot, X, mean, variance, count)
+        parts = _parts(snapshot, X, count)
         if not full_cov:
             return parts.mean, parts.variance(noise)
-        matrix = predict(snapshot.fit.state, X, full_cov=True)[1]
-        return parts.mean, joined(jnp, parts, noise, matrix, snapshot.correction, X)
+        fit = snapshot.fit
+        X = fit.warped(jnp, X)
+        matrix = predict(snapshot.state, fit.mapped(X), full_cov=True)[1]
+        return parts.mean, joined(jnp, parts, noise, matrix, fit.correction, X)
 
 
-def _unjitted_parts(
-    snapshot: _Snapshot, X: Array, mean: Array, variance: Array, count: int
-) -> Field:
-    fit, calibration, correction, rows = snapshot
-    if correction is None or rows is None:
-        moments = uncorrected(mean, variance, fit.state.model.noise_variance)
-        return in_target_units(fit, X, moments, 0 * mean, calibration)
+def _unjitted_parts(snapshot: _Snapshot, X: Array, count: int) -> Prediction:
+    fit, state, calibration, rows = snapshot
 
-    def corrected(packed: Array) -> Field:
-        point, mean, variance = jnp.split(
-            packed, [len(correction.rates), packed.shape[1] - 1], axis=1
-        )
-        query = jnp.column_stack([-2 * point * correction.rates, jnp.ones_like(variance)])
-        slots = lax.top_k(-lax.stop_gradient(query) @ rows.table, count)[1]
-        points = jnp.concatenate([point[:, None], rows.points[slots]], axis=1)
-        fitted = jnp.concatenate([mean[:, None], rows.fitted[slots]], axis=1)
-        near = Neighbourhoods(points, fitted, rows.targets[slots], rows.weights[slots], variance)
-        return correction.apply(jnp, near)
+    def some(X: Array) -> Prediction:
+        mean, variance = map(by_output, predict(state, fit.mapped(X)))
+        near, zeros = None, jnp.zeros_like(X[:, 0])
+        if fit.correction is not None and rows is not None:
+            point = fit.correction.points(jnp, X, zeros + rows.now)
+            query = lax.stop_gradient(jnp.column_stack([point, zeros + 1]))
+            slots = lax.top_k(-query @ rows.index, count)[1]
+            points = jnp.concatenate([point[:, None], rows.points[slots]], axis=1)
+            fitted = jnp.concatenate([mean[:, None], rows.fitted[slots]], axis=1)
+            near = Neighbourhoods(points, fitted, rows.targets[slots], rows.weights[slots])
+        dictionary = mean, variance[:, 0], state.model.noise_variance
+        return fit.predict(jnp, X, zeros, dictionary, near, calibration)
 
-    now = jnp.broadcast_to(rows.now, X.shape[:1])
-    moments = in_blocks(corrected, jnp.column_stack([X - rows.origin, now, mean, variance[:, 0]]))
-    return in_target_units(fit, X, moments, 0 * mean, calibration)
+    return in_blocks(some, fit.warped(jnp, X))
 
 
-_parts = compiled(_unjitted_parts, static=(4,))
+_parts = compiled(_unjitted_parts, static=(2,))
 
 
 def _best_float32(
     wide: _Snapshot, X: np.ndarray, deviation: np.ndarray, count: int
 ) -> _Snapshot | None:
     """The float32 form of the snapshot that predicts `X` most as it does, if any is near enough."""
-    state: State = wide.fit.state
-    if unresolved_input(state.model.kernel, X) is not None:
-        return None
+    state = wide.state
     mean, variance = jax.device_get(_moments(wide, X, count, True))
     least = (_SHARE_OF_TARGET_SPREAD * deviation) ** 2
     allowed = np.maximum(_SHARE_OF_DEVIATION**2 * variance, least)
@@ -176,15 +162,12 @@ def _best_float32(
 
     nuggets = _NUGGETS if isinstance(state.model, SOGP) else ()
     states = [state, *(_damped(state, nugget) for nugget in nuggets)]
-    best = min(
-        (_narrowed(wide._replace(fit=wide.fit._replace(state=s))) for s in states), key=error
-    )
+    best = min((_narrowed(wide._replace(state=s)) for s in states), key=error)
     return best if error(best) <= 1 else None
 
 
 def _narrowed(snapshot: _Snapshot) -> _Snapshot:
     narrower = {np.dtype(np.float64): np.float32, np.dtype(np.int64): np.int32}
     with np.errstate(over="ignore"):
-        return jax.tree.map(
-            lambda a: np.asarray(a).astype(narrower.get(a.dtype, a.dtype)), snapshot
-        )
+        arrays = jax.tree.map(np.asarray, snapshot)
+        return jax.tree.map(lambda a: a.astype(narrower.get(a.dtype, a.dtype)), arrays)

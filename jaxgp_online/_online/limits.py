@@ -1,13 +1,18 @@
 """What an estimator refuses before it allocates anything."""
 
+import contextlib
+from pathlib import Path
+
 import psutil
 
 from .settings import Settings
 
 MOST_INPUTS, MOST_TARGETS = 10_000, 1_000
 # Copies that are alive at once while a tuning runs, beside those that each output holds.
-_WORKING_MATRICES, _WORKING_RESERVOIRS, _WORKING_FEATURES = 16, 8, 3
-_HELD_MATRICES, _HELD_RESERVOIRS = 4, 2
+_WORKING_MATRICES, _WORKING_RESERVOIRS, _WORKING_FEATURES = 16, 8, 5
+_HELD_MATRICES, _HELD_RESERVOIRS = 4, 4
+CGROUPS = Path("/sys/fs/cgroup")
+_CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # a container's, in both versions
 
 
 def check_size(settings: Settings, inputs: int, targets: int) -> None:
@@ -32,7 +37,10 @@ def check_size(settings: Settings, inputs: int, targets: int) -> None:
 
 
 def _free_bytes() -> int:
-    free, process = psutil.virtual_memory().available, psutil.Process()
+    free, process = [psutil.virtual_memory().available], psutil.Process()
     if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
-        return max(min(free, limit - process.memory_info().vms), 0)
-    return free
+        free.append(limit - process.memory_info().vms)
+    for name in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            free.append(int((CGROUPS / name).read_text()) - process.memory_info().rss)
+    return max(min(free), 0)

@@ -1,0 +1,1 @@
+"""Learning on numbers: kept rows, tuning, and prediction."""

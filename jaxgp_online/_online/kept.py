@@ -1,0 +1,103 @@
+"""The rows that an estimator keeps: a uniform sample of the stream, and its newest rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._base.rows import Field, Rows
+from .table import Table
+
+BLOCK_ROWS, MOST_NEWEST = 128, 1024
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples are evenly spread, and in step with no cycle
+
+
+class Kept(NamedTuple):
+    """Each row draws a lot between 0 and 1, and the sample is those with the lowest."""
+
+    table: Table  # oldest first: cells, targets, weight, number, 1 unless it is an outlier, lot
+    width: int  # of the cells
+
+    @classmethod
+    def of(cls, rows: Rows, lots: np.ndarray) -> "Kept":
+        return cls(Table(np.column_stack([*rows, lots])), rows.inputs.shape[1])
+
+    @property
+    def rows(self) -> Rows:
+        table = self.table.values
+        cells, targets = table[:, : self.width], table[:, self.width : -4]
+        weights, numbers, valid = table[:, -4:-1].T
+        return Rows(cells, targets, weights, numbers.astype(np.int64), valid > 0)
+
+    @property
+    def lots(self) -> np.ndarray:
+        return self.table.values[:, -1]
+
+    def extended(self, table: np.ndarray, numbers: np.ndarray, valid: Field, seed: int) -> "Kept":
+        """With a table of cells, targets and a weight."""
+        rows = np.empty((len(table), table.shape[1] + 3))
+        rows[:, :-3], rows[:, -3], rows[:, -2] = table, numbers, valid
+        rows[:, -1] = (numbers + seed) * _GOLDEN_RATIO % 1
+        return Kept(self.table.extended(rows), self.width)
+
+    def repeated_by(self, table: np.ndarray) -> Field:
+        """Which rows of such a table are the row before them again."""
+        last = self.table.values[-1:, :-4]
+        if len(table) == 1:
+            return last.tobytes() == table[:, :-1].tobytes()
+        return repeats(np.concatenate([last, table[:, :-1]]))[1:]
+
+    def take(self, index: Field) -> "Kept":
+        return Kept(Table(self.table.values[index]), self.width)
+
+    def survivors(self, size: int, newest: int, fades: bool) -> np.ndarray:
+        """Which rows are in a sample of `size`, or among the `newest`."""
+        ages = np.arange(len(self.lots))[::-1]
+        ranks = np.argsort(np.argsort(ages if fades else np.where(ages < newest, -1, self.lots)))
+        return ranks < size + newest
+
+    def widened(self, count: int) -> "Kept":
+        """With `count` more columns, which these rows lack."""
+        table = np.insert(self.table.values, [self.width] * count, np.nan, axis=1)
+        return Kept(Table(table), self.width + count)
+
+
+def newest_count(size: int) -> int:
+    return min(max(size // 8, BLOCK_ROWS), MOST_NEWEST)
+
+
+def in_value_order(rows: Rows) -> np.ndarray:
+    """An order that does not depend on the one that the rows came in."""
+    return np.lexsort([rows.weights, *rows.targets.T, *rows.inputs.T])
+
+
+def repeats(table: np.ndarray) -> np.ndarray:
+    """Which rows are the row before them again, as a stuck sensor sends."""
+    same = (table[1:] == table[:-1]) | (np.isnan(table[1:]) & np.isnan(table[:-1]))
+    return np.r_[False, same.all(axis=1)]
+
+
+def merged(rows: Rows) -> tuple[Rows, np.ndarray]:
+    """Each run of equal rows as one, with their total weight, and which rows those are.
+
+    They say the same of the function. But taken apart, they would also say that it has no noise.
+    Rows that agree by chance, as labels do, stay apart: another with their inputs disagrees.
+    """
+    if not (repeated := repeats(np.column_stack(rows[:2]))).any():
+        return rows, ~repeated
+    some = rows.take(order := in_value_order(rows))
+    places = np.cumsum(~repeats(some.inputs)) - 1
+    repeated[order] &= (np.bincount(places, ~repeats(np.column_stack(some[:2]))) == 1)[places]
+    weights = np.bincount(np.cumsum(~repeated) - 1, rows.weights)
+    return rows.take(~repeated)._replace(weights=weights), ~repeated
+
+
+def are_sorted(columns: np.ndarray) -> np.ndarray:
+    """Which columns vary, and either move one way only or never come back to a value."""
+
+    def is_sorted(column: np.ndarray) -> bool:
+        steps = np.sign(np.diff(column[~np.isnan(column)]))
+        changes = np.count_nonzero(steps)
+        is_grouped = 2 * changes < len(steps) and len(np.unique(column)) <= changes + 1
+        return bool(changes and (abs(steps.sum()) > 0.95 * changes or is_grouped))
+
+    return np.array([is_sorted(column) for column in columns.T], bool)

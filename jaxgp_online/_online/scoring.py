@@ -1,0 +1,65 @@
+"""Judging predictions of rows that a fit has not seen: one loss, and one paired test."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._base.rows import Field
+
+DEGREES = 4.0
+_LARGEST_SQUARED_SCORE = 12.0  # so that a few rows do not widen every interval
+
+
+class Errors(NamedTuple):
+    """Both have a column for each output. The variance includes the noise."""
+
+    residual: np.ndarray
+    variance: np.ndarray
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.residual**2 / self.variance
+
+    def take(self, index: Field) -> "Errors":
+        return Errors(self.residual[index], self.variance[index])
+
+    def scaled(self, factor: Field) -> "Errors":
+        return Errors(self.residual * factor, self.variance * factor**2)
+
+
+def errors_in(scored: np.ndarray) -> Errors:
+    """From columns of means, of variances and of targets."""
+    means, variances, targets = np.split(scored, 3, axis=1)
+    return Errors(targets - means, variances)
+
+
+def student_loss(squared: Field, variance: Field) -> Field:
+    """It is the squared error up to a few deviations, but no row can ruin a sum of it."""
+    return (np.log(variance) + (DEGREES + 1) * np.log1p(squared / variance / DEGREES)) / 2
+
+
+def lead(challenger: Errors, incumbent: Errors, *, intervals: bool = False) -> float:
+    """By how many standard errors the challenger's means, or its `intervals`, are better."""
+    typical = np.mean(challenger.residual**2 + incumbent.residual**2, axis=0) + 1e-300
+
+    def losses(errors: Errors) -> np.ndarray:
+        variance = errors.variance * calibration_of(errors.scores) if intervals else 2 * typical
+        return student_loss(errors.residual**2, variance).sum(axis=1)
+
+    gains = losses(incumbent) - losses(challenger)
+    score = gains.mean() * len(gains) ** 0.5 / (gains.std() + 1e-12)
+    return float(np.nan_to_num(score, nan=-np.inf))
+
+
+def calibration_of(scores: np.ndarray) -> np.ndarray:
+    """For each output, the factor on the variances that suits these squared scores."""
+    factors = []
+    for column in scores.T:
+        known = np.append(column[~np.isnan(column)], 1.0)  # a few rows prove little
+        factor = known.mean()
+        for _ in range(12):
+            factor = np.minimum(known, _LARGEST_SQUARED_SCORE * factor).mean()
+        # Where the scores are far from normal, the right variance may still cover too few, or all.
+        least, most = np.quantile(known, [0.945, 0.97]) / 1.96**2
+        factors.append(max(min(factor, most if len(known) > 100 else np.inf), least, 1e-3))
+    return np.array(factors)

@@ -1,0 +1,87 @@
+"""An output from rows in no order: tune once on a sample, and then absorb the rest."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from .._base.blas import one_blas_thread
+from .._base.host import on_host
+from .._base.rows import Rows
+from .._verbs.bulk import absorb
+from .kept import Kept, in_value_order, newest_count
+from .output import Output
+from .posterior import Posterior
+from .schedule import Schedule
+from .scoring import Errors
+from .settings import Settings
+from .streaming import adopted
+from .table import Table
+from .tuning import Occasion, Tuned, tune
+
+_ABSORBED_ROWS = 4096
+
+Tables = Callable[[], Iterable[np.ndarray]]  # it gives the same tables each time
+
+
+@one_blas_thread()
+def learn_set(
+    empty: Output,
+    settings: Settings,
+    tables: Tables,
+    searches: bool,
+    on_rows: Callable[[int], object],
+) -> tuple[Output, Tuned]:
+    """A half-life gives the rows an age, so under one their order counts, and the newest are kept."""
+    kept, counts, seen, half_life = empty.kept, empty.counts, 0, settings.given_half_life
+    size = settings.reservoir_size + newest_count(settings.reservoir_size)
+    for part in _with_lots(empty, settings, tables):
+        counts, seen = counts + np.isfinite(part.rows.targets).sum(axis=0), seen + len(part.lots)
+        kept = Kept(Table(np.concatenate([kept.table.values, part.table.values])), kept.width)
+        kept = kept.take(kept.survivors(size, 0, half_life is not None))
+    tuned = tune(settings, kept, Occasion(half_life is not None, half_life, searches))
+    schedule = Schedule(streamed_from=seen, tuned_at=seen * searches)
+    output = adopted(Output(kept, counts, seen, schedule=schedule), settings, tuned)
+    on_rows(len(kept.lots))
+    if len(kept.lots) < seen and half_life is None:
+        for part in _with_lots(empty, settings, tables):
+            rest = np.flatnonzero(part.lots > kept.lots.max())
+            for some in np.array_split(
+                rest[np.argsort(part.lots[rest])], 1 + len(rest) // _ABSORBED_ROWS
+            ):
+                output = _absorbed(output, settings, part.take(some).rows) if len(some) else output
+                on_rows(len(some))
+    return output, tuned
+
+
+def _with_lots(empty: Output, settings: Settings, tables: Tables) -> Iterator[Kept]:
+    """A row's lot follows from its place in the order of the values, and not of their coming."""
+    seen = 0
+    for table in filter(len, tables()):
+        part = empty.kept.extended(table, seen + np.arange(len(table)), True, settings.seed)
+        lots = np.random.default_rng([settings.seed, seen]).random(len(table))
+        part.lots[in_value_order(part.rows)] = lots
+        seen += len(table)
+        yield part
+
+
+def _absorbed(output: Output, settings: Settings, cells: Rows) -> Output:
+    (fit, posterior, _, fence), alarms = output[3:7], output.alarms
+    assert fit is not None
+    rows = fit.prepared(cells._replace(numbers=cells.numbers + output.seen), posterior.noise)
+    mean = posterior.means(inputs := fit.mapped(rows.inputs))
+    rows = rows._replace(
+        inputs=inputs, targets=np.where(np.isnan(rows.targets), mean, rows.targets)
+    )
+    if fence is not None:
+        errors = Errors(rows.targets - mean, posterior.noise / rows.weights[:, None])
+        errors = errors.scaled(fit.baseline.scale)
+        rows = rows._replace(valid=~fence.suspects(cells, errors))
+        alarms += fence.alarms(cells._replace(valid=rows.valid), errors.residual)
+    if settings.method == "pog":
+        posterior = posterior.learn(rows)[0]
+    else:
+        with on_host():
+            y, weights = posterior.shaped(rows.targets), rows.weights * rows.valid
+            posterior = Posterior(absorb(posterior.state, rows.inputs, y, weights))
+    outliers = output.outliers + int(np.sum(~rows.valid))
+    return output._replace(posterior=posterior, outliers=outliers, alarms=tuple(set(alarms)))
