@@ -69,7 +69,7 @@ class Fault(NamedTuple):
         rng = np.random.default_rng(seed)
         X, y = rows(self.count, rng, self.width)
         self.spoil(X, y, rng)
-        return outcome(X, y, call=call, **self.options)
+        return outcome(X, y, **{"call": call} | self.options)
 
     def judge(self, seed: int, result: Outcome, call: str = "fit") -> tuple[str, float, bool]:
         """What is asked, what was measured, and whether it holds."""
@@ -112,7 +112,9 @@ FAULTS = {
     "one 15 in 300 rows": Fault(_target(150, 15), 1.5, count=300),
     "an input of 1e9": Fault(lambda X, y, rng: X.__setitem__((10, 0), 1e9), 1.5),
     "one row 2,000 times": Fault(_stuck, least_coverage=0.9),
-    "0 for 4,200 rows, then live": Fault(_target(slice(4200), 0), least_coverage=0.8, count=4600),
+    "0 for 4,200 rows, then live": Fault(
+        _target(slice(4200), 0), least_coverage=0.8, count=4600, options={"call": "partial_fit"}
+    ),
     "unit kernel, inputs times 1,000": Fault(
         times_clean=1.5, options={"kernel": _UNIT_KERNEL, "unit": 1e3}
     ),

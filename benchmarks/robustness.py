@@ -16,7 +16,10 @@ def bad_values(options: argparse.Namespace) -> Iterator[list[Any]]:
     for name in options.faults or faults.FAULTS:
         fault = faults.FAULTS[name]
         results = [fault.run(seed, options.call) for seed in options.seeds]
-        asked, values, held = zip(*map(functools.partial(fault.judge, call=options.call), options.seeds, results), strict=True)
+        asked, values, held = zip(
+            *map(functools.partial(fault.judge, call=options.call), options.seeds, results),
+            strict=True,
+        )
         counts = [(len(each.warnings), each.regressor.n_outliers_) for each in results]
         yield [name, asked[0], _listed(values), all(held), *map(_listed, zip(*counts, strict=True))]
 
@@ -28,7 +31,10 @@ def units(options: argparse.Namespace) -> Iterator[list[Any]]:
 
 def tails(options: argparse.Namespace) -> Iterator[list[Any]]:
     for name in faults.TAILS:
-        yield [name, _listed(faults.cost_of_robustness(name, seed, options.call) for seed in options.seeds)]
+        yield [
+            name,
+            _listed(faults.cost_of_robustness(name, seed, options.call) for seed in options.seeds),
+        ]
 
 
 def breaks(options: argparse.Namespace) -> Iterator[list[Any]]:
@@ -67,7 +73,9 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--faults", nargs="+", choices=faults.FAULTS, metavar="NAME")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--call", choices=["fit", "partial_fit"], default="fit", help="for faults and tails")
+    parser.add_argument(
+        "--call", choices=["fit", "partial_fit"], default="fit", help="for faults and tails"
+    )
     options = common.parse(parser, parts=["faults"], faults=["one 15 in 300 rows"], seeds=[0])
     common.configure(options)
     for measure, header in map(PARTS.__getitem__, options.parts):

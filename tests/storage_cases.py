@@ -54,7 +54,8 @@ def predictions(loaded, X):
 
 
 def as_learnt(regressor, X):
-    return pd.DataFrame(X, columns=NAMES) if hasattr(regressor, "feature_names_in_") else X
+    is_named = hasattr(regressor, "feature_names_in_") and not isinstance(X, dict)
+    return pd.DataFrame(X, columns=NAMES) if is_named else X
 
 
 def two_targets(y):
@@ -66,7 +67,9 @@ def lane(states, index):
 
 
 def readings(loaded, X):
-    """All that a user can read from a state or a regressor, as named arrays."""
+    """All that a user can read from a state or an estimator, as named arrays."""
+    if hasattr(loaded, "classes_"):
+        return {"predictions": loaded.predict_proba(X), "seen": np.asarray(loaded.n_samples_seen_)}
     if isinstance(loaded, gp.State):
         kernels, noise = [loaded.model.kernel], loaded.model.noise_variance
         found = {"size": loaded.size, "seen": loaded.num_seen, "kept": loaded.dictionary.rows}
@@ -75,7 +78,9 @@ def readings(loaded, X):
         noise = loaded.noise_variance_
         found = {"size": loaded.model_order_, "seen": loaded.n_samples_seen_}
         found["calibration"] = loaded.calibration_
-    found["kernel"] = [_gram(kernel, X[:3]) for kernel in kernels]
+        found |= {"outliers": loaded.n_outliers_, "neighbours": loaded.n_neighbors_}
+    if not isinstance(X, dict):
+        found["kernel"] = [_gram(kernel, np.array(X[:3])) for kernel in kernels]
     found |= {"noise": noise, "predictions": predictions(loaded, X)}
     return {name: np.asarray(value) for name, value in found.items()}
 
@@ -86,7 +91,7 @@ def _gram(kernel, X):
 
 
 def continued(loaded, X, y):
-    """After more rows. A regressor does not retune, so its search is free to change."""
+    """After more rows, with no retuning."""
     if isinstance(loaded, gp.State):
         return gp.update(loaded, X, y)[0]
     return taught(loaded.set_params(retune=False), X, y)

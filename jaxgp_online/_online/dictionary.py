@@ -171,7 +171,12 @@ def condition(
     unexplained = np.maximum(family.diagonal(vector, X)[0] - np.vecdot(own, own), 0)
     uncertain = np.matmul(features, deviation * root.T, out=design)
     forecast = HostForecast(deviation * own @ weights[:size], variance * unexplained, uncertain)
-    return Trial(fit, Posterior(state), rows, left_out(forecast, rows, noise, ordered=ordered))
+    unseen = left_out(forecast, rows, noise, ordered=ordered)
+    # The state takes the plane as known, so the calibration must make up for the doubt in it.
+    doubt = np.vecdot(uncertain[:, size:], uncertain[:, size:]) / (forecast.variance + 1e-300)
+    return Trial(
+        fit, Posterior(state), rows, unseen._replace(variance=unseen.variance * (1 - doubt))
+    )
 
 
 def can_be_searched(rows: Rows) -> bool:

@@ -13,7 +13,7 @@ from .scoring import DEGREES, student_loss
 from .search import adam
 from .unseen import Unseen
 
-_BATCH_ROWS, _STEPS, _STEPS_PER_SEARCH = 128, 48, 1
+_BATCH_ROWS, _STEPS = (48, 128), (16, 48)  # the fewest and the most
 _PRIOR_ROWS = 4.0
 _DENSITY_WEIGHT = 0.25  # beside the log of the root mean squared error
 
@@ -42,9 +42,13 @@ class Queries(NamedTuple):
 
 
 def local_loss(
-    correction: Correction, near: Neighbourhoods, y: np.ndarray, weights: np.ndarray
+    correction: Correction,
+    near: Neighbourhoods,
+    y: np.ndarray,
+    weights: np.ndarray,
+    counts: np.ndarray,
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """A loss on the queries' targets `y`, and its gradients.
+    """A loss on the queries' targets `y`, each of which stands for `counts` rows, and its gradients.
 
     Those are of the points, and then of the logs of the shapes and of the noise, and the trust.
     """
@@ -62,13 +66,14 @@ def local_loss(
     contrast, pulls = np.eye(count + 1, 1) - solved[..., :1], solved[..., 1:]
     errors, left = (contrast * residuals).sum(1), (contrast * gram[:, :, :1]).sum(1)
     scatter = (_PRIOR_ROWS + (pulls * residuals).sum(1)) / (_PRIOR_ROWS + count)
-    shares = (weights / weights.sum())[:, None] / y.shape[1]
+    shares, votes = (a[:, None] / a.sum() / y.shape[1] for a in (counts * weights, counts))
+    votes = _DENSITY_WEIGHT * votes
     total = np.sum(shares * errors**2) + 1e-300
     variance = left * scatter + 0.1 * total
-    value = np.log(total) / 2 + _DENSITY_WEIGHT * student_loss(errors**2, variance).mean()
+    value = np.log(total) / 2 + np.sum(votes * student_loss(errors**2, variance))
 
-    damping = _DENSITY_WEIGHT / errors.size * (DEGREES + 1) / (DEGREES * variance + errors**2)
-    d_variance = (_DENSITY_WEIGHT / errors.size - damping * errors**2) / variance / 2
+    damping = votes * (DEGREES + 1) / (DEGREES * variance + errors**2)
+    d_variance = (votes - damping * errors**2) / variance / 2
     d_errors = errors * (damping + shares * (1 / total + 0.2 * d_variance.sum()))
     d_misfit = (d_variance * left / (_PRIOR_ROWS + count))[:, None]
     towards = (d_variance * scatter).sum(1)[:, None, None] * contrast - pulls @ d_errors[..., None]
@@ -100,6 +105,8 @@ def tune_correction(
     levels, unit = np.sqrt(squares + 1e-6 * squares.mean() + 1e-300), np.median(rows.weights)
     usual = np.median(unseen.variance[unseen.slots]) + 1e-300
     width = table.shape[1]
+    # The rows that the dictionary misses most have most to teach, so they are drawn more often.
+    odds = 1 + np.minimum(np.mean(((rows.targets - unseen.mean) / levels) ** 2, axis=1), 30) / 2
 
     def at(units: np.ndarray, move: np.ndarray) -> Correction:
         metric, (*shapes, noise) = Metric.of(table[-1], units, move[:-5]), np.exp(move[-5:-1])
@@ -108,13 +115,15 @@ def tune_correction(
 
     def loss(correction: Correction, batch: np.ndarray) -> tuple[float, np.ndarray]:
         near, slots = queries.neighbourhoods(correction, batch)
-        value, d_points, d_rest = local_loss(correction, near, *rows.take(batch)[1:3])
+        value, d_points, d_rest = local_loss(
+            correction, near, *rows.take(batch)[1:3], 1 / odds[batch]
+        )
         offsets = np.concatenate(table[slots] - table[batch, None])
         metric = correction.metric._replace(origin=0)
         return value, np.r_[metric.pull_back(offsets, np.concatenate(d_points))[0], d_rest]
 
     def draw(size: int) -> np.ndarray:
-        return rng.choice(slots, min(size, len(slots)), replace=False)
+        return rng.choice(slots, size, p=odds[slots] / odds[slots].sum())
 
     def in_reach(units: np.ndarray) -> np.ndarray:
         """Lengthscales far longer than a neighbourhood would give no gradient."""
@@ -122,10 +131,11 @@ def tune_correction(
         radius = np.median(np.linalg.norm(points[:, -1] - points[:, 0], axis=1))
         return np.r_[units[:-1] * min(radius or 1, 1), units[-1]]
 
-    changes, first = unmixed(width), draw(2 * _BATCH_ROWS)
+    changes, first = unmixed(width), draw(256)
+    span = rows.numbers[-1] - rows.numbers[0]
     origin = np.zeros(width + len(changes) + 5)
     units = np.clip(lengthscales, deviation / 20, 50 * deviation) / 3
-    starts = [in_reach(np.r_[units, 3 * half_life if half_life else np.inf])]
+    starts = [in_reach(np.r_[units, min(3 * half_life, span / 4) if half_life else np.inf])]
     if (clocks := np.r_[are_sorted(rows.inputs), False]).any():  # the latest rows may say most
         starts.append(np.where(clocks, np.r_[deviation, 1] * 3 * count / rows.length, starts[0]))
         starts.sort(key=lambda units: loss(at(units, origin), first)[0])
@@ -133,10 +143,11 @@ def tune_correction(
     rates = np.r_[np.full(width, 0.2), mixes * 0.05 / width**0.5, np.full(4, 0.25), 0.05]
 
     def slope(move: np.ndarray) -> np.ndarray:
-        return loss(at(starts[0], move), draw(_BATCH_ROWS))[1]
+        return loss(at(starts[0], move), draw(np.clip(len(slots) // 40, *_BATCH_ROWS)))[1]
 
-    move = adam(slope, rates, int(np.clip(len(slots) / 12, 16, _STEPS)))
-    move[width - 1] = min(move[width - 1], 0)  # neighbours fade no more slowly than the dictionary
+    move = adam(slope, rates, int(np.clip(len(slots) / 20, *_STEPS)))
+    if half_life:  # neighbours fade no more slowly than the dictionary
+        move[width - 1] = min(move[width - 1], np.log(3 * half_life / starts[0][-1]))
     best = at(starts[0], move)
     return best._replace(least_noise=1e-4 * unit)
 

@@ -13,7 +13,7 @@ from . import background, limits, streaming
 from .background import Job
 from .outliers import SENTINEL, ZEROS
 from .output import Output
-from .sets import learn_set
+from .sets import ORDERED, learn_set
 from .settings import BACKGROUND, Settings
 from .streaming import CHANGED
 from .tuning import Tuned
@@ -25,6 +25,9 @@ _WARNINGS = {
     ZEROS: "Some targets are exactly 0, far from all the others and at no particular inputs, as "
     "when a sensor drops out. They are set aside, and `n_outliers_` counts them. If they are real, "
     "set `robust=False`.",
+    ORDERED: "The targets change with the order of the rows, in a way that no input explains. "
+    "These rows are taken as a set, so the model is an average over time. To follow the change, "
+    "give them to a new model's `partial_fit`, set a `half_life` in rows, or add time as an input.",
     CHANGED: "The stream has changed: its newest rows are predicted better without the old ones. "
     'But `half_life=None` forgets nothing. To follow it, call `set_params(half_life="auto")`.',
 }

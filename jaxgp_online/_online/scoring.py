@@ -39,16 +39,20 @@ def student_loss(squared: Field, variance: Field) -> Field:
 
 
 def lead(challenger: Errors, incumbent: Errors, *, intervals: bool = False) -> float:
-    """By how many standard errors the challenger's means, or its `intervals`, are better."""
-    typical = np.mean(challenger.residual**2 + incumbent.residual**2, axis=0) + 1e-300
+    """By how many standard errors the challenger's means, or its `intervals`, are better.
 
-    def losses(errors: Errors) -> np.ndarray:
-        variance = errors.variance * calibration_of(errors.scores) if intervals else 2 * typical
-        return student_loss(errors.residual**2, variance).sum(axis=1)
-
-    gains = losses(incumbent) - losses(challenger)
-    score = gains.mean() * len(gains) ** 0.5 / (gains.std() + 1e-12)
-    return float(np.nan_to_num(score, nan=-np.inf))
+    Means must also lead in plain squares, or the median of a skewed target would beat its mean.
+    """
+    new, old = challenger.residual**2, incumbent.residual**2
+    if intervals:
+        variances = [e.variance * calibration_of(e.scores) for e in (challenger, incumbent)]
+    else:
+        variances = [np.mean(new + old, axis=0) + 1e-300] * 2
+    gains = [student_loss(old, variances[1]) - student_loss(new, variances[0])]
+    gains += [] if intervals else [(old - new) / variances[0]]
+    totals = np.sum(gains, axis=2)
+    scores = totals.mean(axis=1) * len(new) ** 0.5 / (totals.std(axis=1) + 1e-12)
+    return float(np.nan_to_num(scores.min(), nan=-np.inf))
 
 
 def calibration_of(scores: np.ndarray) -> np.ndarray:
@@ -60,6 +64,9 @@ def calibration_of(scores: np.ndarray) -> np.ndarray:
         for _ in range(12):
             factor = np.minimum(known, _LARGEST_SQUARED_SCORE * factor).mean()
         # Where the scores are far from normal, the right variance may still cover too few, or all.
-        least, most = np.quantile(known, [0.945, 0.97]) / 1.96**2
-        factors.append(max(min(factor, most if len(known) > 100 else np.inf), least, 1e-3))
+        levels = np.minimum(
+            np.array([0.945, 0.965]) + 0.22 / len(known) ** 0.5, 1
+        )  # less sure if few
+        least, most = np.quantile(known, levels) / 1.96**2
+        factors.append(max(min(factor, most), least, 1e-3))
     return np.array(factors)

@@ -51,6 +51,11 @@ class Hypers(NamedTuple):
         rate = np.exp(self.levels[2].clip(-20, -3))
         return float(np.log(2) / 2 / rate) if np.isfinite(self.levels[2]) else None
 
+    def smoothed(self, noise: float) -> "Hypers":
+        """Back at the centre, with this share of the targets' variance taken for noise."""
+        vector = np.log(max(1 - noise, 0.015)) * self.family.growth - sum(self.family.stretches) / 3
+        return Hypers(self.family, vector, np.r_[np.log(noise), self.levels[1:]])
+
     def moved(self, move: np.ndarray) -> "Hypers":
         return self._replace(vector=self.vector + move[:-3], levels=self.levels + move[-3:])
 
@@ -142,18 +147,21 @@ def search_exactly(
         data = rows.take(slice(count)), plane[:count], evaluations, fades
         return min((climb(each, *data) for each in starts), key=lambda each: each.loss)
 
-    starts, (few, evaluations) = [], _STAGES[0]
+    starts: list[Hypers] = []
+    few, evaluations = _STAGES[0]
     for centre in centres:
         family = centre.family
         size = np.log(family.diagonal(centre.vector, rows.inputs[:few])[0].mean() + 1e-300)
         moves = (log * sum(family.stretches) - size * family.growth for log in _STRETCHES)
-        starts += [centre, best_of([centre.moved(np.r_[m, 0, 0, 0]) for m in moves], few, 0)]
+        starts += [centre, *(centre.moved(np.r_[move, 0, 0, 0]) for move in moves)]
+    likeliest = best_of(starts, few, 0)
+    starts = [*centres, *([likeliest] if likeliest.vector.any() else [])]
     best = best_of(starts, few, evaluations)
-    if rows.length > few:
-        best = best_of([best], *_STAGES[1])
     # A local optimum is most often too smooth, so each part of the kernel tries to be rougher.
     rougher = [best.moved(np.r_[-part, -0.4, 0, 0]) for part in best.family.stretches]
-    return min([best, *(best_of([each], *_STAGES[1]) for each in rougher)], key=lambda h: h.loss)
+    ends = [best, *(best_of([each], few, evaluations // 2) for each in rougher)]
+    best = min(ends, key=lambda each: each.loss)
+    return best_of([best], *_STAGES[1]) if rows.length > few else best
 
 
 def pivots(

@@ -9,15 +9,18 @@ from .._base.host import on_host
 from .._base.rows import Rows
 from .._verbs.bulk import absorb
 from .kept import Kept, in_value_order, newest_count
+from .memory import faded, margin_for
 from .output import Output
 from .posterior import Posterior
 from .schedule import Schedule
 from .scoring import Errors
 from .settings import Settings
-from .streaming import adopted
+from .streaming import adopted, alarmed
 from .table import Table
 from .tuning import Occasion, Tuned, tune
 
+ORDERED = "ordered"
+_PLAINLY = 2.0  # the further factor on the error, at which the order of a set is worth a warning
 _ABSORBED_ROWS = 4096
 
 Tables = Callable[[], Iterable[np.ndarray]]  # it gives the same tables each time
@@ -41,6 +44,8 @@ def learn_set(
     tuned = tune(settings, kept, Occasion(half_life is not None, half_life, searches))
     schedule = Schedule(streamed_from=seen, tuned_at=seen * searches)
     output = adopted(Output(kept, counts, seen, schedule=schedule), settings, tuned)
+    if searches and not half_life and faded(settings, kept, tuned, _PLAINLY * margin_for(kept, 0)):
+        output = alarmed(output, (ORDERED,))
     on_rows(len(kept.lots))
     if len(kept.lots) < seen and half_life is None:
         for part in _with_lots(empty, settings, tables):
@@ -65,7 +70,7 @@ def _with_lots(empty: Output, settings: Settings, tables: Tables) -> Iterator[Ke
 
 
 def _absorbed(output: Output, settings: Settings, cells: Rows) -> Output:
-    (fit, posterior, _, fence), alarms = output[3:7], output.alarms
+    fit, posterior, fence = output.fit, output.posterior, output.fence
     assert fit is not None
     rows = fit.prepared(cells._replace(numbers=cells.numbers + output.seen), posterior.noise)
     mean = posterior.means(inputs := fit.mapped(rows.inputs))
@@ -76,7 +81,7 @@ def _absorbed(output: Output, settings: Settings, cells: Rows) -> Output:
         errors = Errors(rows.targets - mean, posterior.noise / rows.weights[:, None])
         errors = errors.scaled(fit.baseline.scale)
         rows = rows._replace(valid=~fence.suspects(cells, errors))
-        alarms += fence.alarms(cells._replace(valid=rows.valid), errors.residual)
+        output = alarmed(output, fence.alarms(cells._replace(valid=rows.valid), errors.residual))
     if settings.method == "pog":
         posterior = posterior.learn(rows)[0]
     else:
@@ -84,4 +89,4 @@ def _absorbed(output: Output, settings: Settings, cells: Rows) -> Output:
             y, weights = posterior.shaped(rows.targets), rows.weights * rows.valid
             posterior = Posterior(absorb(posterior.state, rows.inputs, y, weights))
     outliers = output.outliers + int(np.sum(~rows.valid))
-    return output._replace(posterior=posterior, outliers=outliers, alarms=tuple(set(alarms)))
+    return output._replace(posterior=posterior, outliers=outliers)

@@ -14,7 +14,6 @@ from .tracker import Tracker
 from .tuning import Occasion, Tuned, tune
 
 CHANGED = "changed"
-_LEAST_FADING_ROWS = 256
 _LEAST_JUDGED_ROWS = 128  # before a verdict on an outlier is worth a warning
 
 
@@ -62,33 +61,25 @@ def retuned(output: Output, settings: Settings, *, forced: bool = False) -> Outp
     schedule, seen, challenger = output.schedule, output.seen, None
     half_life = output.posterior.half_life if output.fit else settings.given_half_life
     margin = memory.margin_for(output.kept, schedule.streamed_from)
-    if settings.half_life is None:
+    if settings.half_life is None:  # it still looks for a change, until it has warned of one
         half_life, margin = None, np.inf if CHANGED in output.alarms else margin
-    may_forget = settings.given_half_life is None and np.isfinite(margin)
-    if schedule.rise is not None and schedule.restart_is_due(seen):
-        start, schedule = schedule.rise, schedule.restart_tried(seen)
-        challenger = memory.restarted(settings, output.kept, start) if may_forget else None
-        if challenger and not memory.outdoes_record(
-            challenger, output.tracker.errors.values, margin
-        ):
-            challenger = None
+    elif settings.half_life != AUTO:
+        margin = np.inf
+    if (start := schedule.rise) is not None and schedule.restart_is_due(seen):
+        schedule, record = schedule.restart_tried(seen), output.tracker.errors.values
+        challenger = memory.restarted(settings, output.kept, start, record, margin)
     if not (forced or challenger or schedule.tuning_is_due(seen, half_life)):
         return output._replace(schedule=schedule)
 
     occasion = Occasion(half_life=half_life, old=None if half_life else _fuller(output, settings))
     best, schedule = tune(settings, output.kept, occasion), schedule.tuned(seen)
-    if challenger and memory.outdoes(challenger, best, margin):
-        if settings.half_life == AUTO:
-            return adopted(
-                output._replace(schedule=Schedule(start, start, seen)), settings, challenger
-            )
-    elif may_forget and not half_life and seen - max(schedule[:2]) >= _LEAST_FADING_ROWS:
-        challenger = memory.faded(settings, best)
-        challenger = challenger if challenger and memory.outdoes(challenger, best, margin) else None
+    if start is not None and challenger and memory.outdoes(challenger, best, margin):
+        schedule = Schedule(start, start, seen) if settings.half_life == AUTO else schedule
     else:
-        challenger = None
+        may_fade = not half_life and seen > schedule.streamed_from
+        challenger = memory.faded(settings, output.kept, best, margin) if may_fade else None
     if challenger and settings.half_life is None:
-        output, challenger = _alarmed(output, (CHANGED,)), None
+        output, challenger = alarmed(output, (CHANGED,)), None
     return adopted(output._replace(schedule=schedule), settings, challenger or best)
 
 
@@ -107,7 +98,7 @@ def adopted(output: Output, settings: Settings, tuned: Tuned) -> Output:
     new = output._replace(kept=kept, fit=fit, posterior=trial.posterior, tracker=tracker)
     new = new._replace(fence=fence, outliers=outliers).indexed()
     is_sure = rows.length >= _LEAST_JUDGED_ROWS or output.seen == output.schedule.streamed_from
-    return _alarmed(new, fence.alarms(rows, trial.errors.residual)) if fence and is_sure else new
+    return alarmed(new, fence.alarms(rows, trial.errors.residual)) if fence and is_sure else new
 
 
 def _fuller(output: Output, settings: Settings) -> tuple | None:
@@ -135,7 +126,7 @@ def _reviewed(output: Output, settings: Settings) -> Output:
         schedule = schedule._replace(is_stale=schedule.is_stale or bool(is_stale))
         if schedule.rise is None and seen >= _LEAST_JUDGED_ROWS:
             residual = newest.targets - np.nanmedian(newest.targets, axis=0)
-            output = _alarmed(output, output.fence.alarms(newest, residual))
+            output = alarmed(output, output.fence.alarms(newest, residual))
     is_stale = schedule.is_stale or _is_outdated(output, 2 * BLOCK_ROWS)
     output = output._replace(tracker=tracker, schedule=schedule._replace(is_stale=is_stale))
     size, spare = settings.reservoir_size, newest_count(settings.reservoir_size)
@@ -155,5 +146,5 @@ def _is_outdated(output: Output, count: int) -> bool:
     return encoding.is_outdated(rows.inputs)
 
 
-def _alarmed(output: Output, alarms: tuple[str, ...]) -> Output:
+def alarmed(output: Output, alarms: tuple[str, ...]) -> Output:
     return output._replace(alarms=tuple(dict.fromkeys(output.alarms + alarms)))

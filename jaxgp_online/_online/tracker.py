@@ -58,4 +58,4 @@ def rows_since_jump(squares: np.ndarray, *, either_way: bool) -> int | None:
     steps = np.abs(steps) if either_way else steps
     best = np.argmax(steps * balance**0.5)
     is_clear = steps[best] * balance[best] ** 0.5 > 4.5 * logs.std() and steps[best] > 0.45
-    return len(squares) - known[before[best]] if is_clear else None
+    return int(len(squares) - known[before[best]]) if is_clear else None

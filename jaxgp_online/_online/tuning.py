@@ -26,7 +26,8 @@ from .tracker import MOST_SCORED
 _LEAST_HELD_ROWS, _MOST_HELD_ROWS = 64, 2048
 _HALF_LIVES_TUNED_ON, _HALF_LIVES_KEPT = 4, 12  # older rows say little, and then nothing
 _SCREENINGS = 3
-_CLEAR_LEAD = 2.0
+_SOME_LEAD, _CLEAR_LEAD = 0.75, 2.0  # that more freedom must earn, in standard errors
+_LITTLE_SKILL = 0.5  # a share of the variance that is left unexplained
 
 
 class Occasion(NamedTuple):
@@ -45,6 +46,7 @@ class Tuned(NamedTuple):
     slots: np.ndarray  # some that the search has not seen either, if there are enough
     prediction: Prediction  # of those
     exact: "Exact"
+    arrivals: np.ndarray  # each kept row's number, before a set was shuffled
 
 
 class Exact(NamedTuple):
@@ -55,10 +57,17 @@ class Exact(NamedTuple):
     trial: Trial
     held: np.ndarray  # which rows no search may see
 
+    @property
+    def unexplained(self) -> float:
+        """The share of the targets' variance that is left in unseen rows."""
+        rows, unseen = self.trial.rows, self.trial.unseen
+        squares = np.mean((rows.targets - unseen.mean)[unseen.slots] ** 2, axis=1)
+        return np.average(squares, weights=rows.weights[unseen.slots]) / self.problem.variance
+
 
 def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
     rng = np.random.default_rng(settings.seed)
-    kept, echoes = _arranged(kept, occasion, rng)
+    kept, echoes, arrivals = _arranged(kept, occasion, rng)
     cells = _completed(settings, kept, occasion)
     order = rng.permutation(cells.length)  # in which rows are held out, and then searched
     exact, fence = _screened(settings, kept.rows, cells, echoes, order, occasion)
@@ -73,8 +82,8 @@ def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
             hypers, points, problem.rows.take(some), problem.plane[some], rng
         )
         points = points if len(points) == settings.capacity else None
-        trial = _better(trial, condition(settings, problem, moved, occasion.ordered, points), held)
-        trial = trial.costed(cells)
+        sparse = condition(settings, problem, moved, occasion.ordered, points)
+        trial = _better(trial, sparse, held, _SOME_LEAD).costed(cells)
     if occasion.old is not None:
         trial = _better(trial, Trial.of(*occasion.old, cells), held)
 
@@ -89,11 +98,13 @@ def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
     if settings.classifies:
         fit = fit._replace(link=_link(fit, cells.take(slots), prediction, searches))
     kept = Kept.of(kept.rows._replace(valid=cells.valid), kept.lots)
-    return Tuned(fit, trial, fence, kept, predict, slots, prediction, exact)
+    return Tuned(fit, trial, fence, kept, predict, slots, prediction, exact, arrivals)
 
 
-def _arranged(kept: Kept, occasion: Occasion, rng: np.random.Generator) -> tuple[Kept, np.ndarray]:
-    """The rows that still count, in the order to learn them in, and which are echoes."""
+def _arranged(
+    kept: Kept, occasion: Occasion, rng: np.random.Generator
+) -> tuple[Kept, np.ndarray, np.ndarray]:
+    """The rows that still count, in the order to learn them in; which are echoes; their numbers."""
     kept = kept.take(_are_recent(kept.rows, occasion.half_life, _HALF_LIVES_KEPT))
     echoes = repeats(kept.rows.targets)
     order = np.arange(len(echoes)) if occasion.ordered else in_value_order(kept.rows)
@@ -102,7 +113,8 @@ def _arranged(kept: Kept, occasion: Occasion, rng: np.random.Generator) -> tuple
     if not occasion.ordered:
         shuffle = rng.permutation(rows.length)
         rows, order = rows.take(shuffle)._replace(numbers=np.arange(rows.length)), order[shuffle]
-    return Kept.of(rows._replace(valid=np.ones(rows.length, bool)), kept.lots[order]), echoes[order]
+    arranged = Kept.of(rows._replace(valid=np.ones(rows.length, bool)), kept.lots[order])
+    return arranged, echoes[order], kept.rows.numbers[order]
 
 
 def _are_recent(rows: Rows, half_life: float | None, half_lives: float) -> np.ndarray:
@@ -171,13 +183,21 @@ def _exact(settings: Settings, cells: Rows, order: np.ndarray, occasion: Occasio
         centres = [Hypers.centred(family, width, occasion.half_life) for family in families]
         rows, plane = problem.rows.take(sample), problem.plane[sample]
         hypers = search_exactly(centres, rows, plane, fades) if searches else centres[0]
+        return conditioned(problem, hypers)
+
+    def conditioned(problem: Problem, hypers: Hypers) -> Exact:
         return Exact(problem, hypers, condition(settings, problem, hypers, occasion.ordered), held)
+
+    def better(old: Exact, new: Exact, margin: float = 0.0) -> Exact:
+        return old if _better(old.trial, new.trial, cells.valid, margin) is old.trial else new
 
     best = searched(Problem.of(settings, cells, None, searches))
     are_numbers = np.array(settings.inputs.kinds, str) == NUMBER
     if searches and settings.kernel is None and (warp := Warp.of(cells.inputs[order], are_numbers)):
-        warped = searched(Problem.of(settings, cells, warp, searches))
-        best = best if _better(best.trial, warped.trial, cells.valid) is best.trial else warped
+        best = better(best, searched(Problem.of(settings, cells, warp, searches)))
+    if searches and (noise := best.unexplained) > _LITTLE_SKILL:
+        # Where noise has a long tail, the likelihood gains by fitting a spike to each large target.
+        best = better(conditioned(best.problem, best.hypers.smoothed(noise)), best, _SOME_LEAD)
     trial = best.trial.costed(cells)
     if trial.fit.features(cells.inputs, cells.numbers)[1].any():  # rows with gaps count for less
         best = searched(best.problem.weighted_as(trial, cells))
@@ -185,10 +205,10 @@ def _exact(settings: Settings, cells: Rows, order: np.ndarray, occasion: Occasio
     return best._replace(trial=trial)
 
 
-def _better(incumbent: Trial, challenger: Trial, held: np.ndarray) -> Trial:
+def _better(incumbent: Trial, challenger: Trial, held: np.ndarray, margin: float = 0.0) -> Trial:
     slots = _fair(incumbent, held)
     errors = (each.errors.take(slots) for each in (challenger, incumbent))
-    return challenger if lead(*errors) > 0 else incumbent
+    return challenger if lead(*errors) > margin else incumbent
 
 
 def _fair(trial: Trial, held: np.ndarray) -> np.ndarray:
@@ -228,10 +248,12 @@ def _corrected(
         Queries(rows, unseen, count), searched, scales, posterior.half_life, rng
     )
     full = fit._replace(correction=correction)
-    if settings.n_neighbors != AUTO or lead(own := errors(full), best := errors(fit)) > 1:
+    if settings.n_neighbors != AUTO:
+        return full
+    if (gain := lead(own := errors(full), best := errors(fit))) > 2 * _SOME_LEAD:
         return full
     flat = fit._replace(correction=flattened(correction, fit.usual_weight))
-    for candidate, theirs in ((flat, errors(flat)), (full, own)):
+    for candidate, theirs in [(flat, errors(flat)), (full, own)][: 1 + (gain > 0)]:
         if lead(theirs, best, intervals=True) > _CLEAR_LEAD:
             fit, best = candidate, theirs
     return fit

@@ -16,7 +16,9 @@ from ..state import Layout, Points, Site, Status
 from .posterior import Deletion, WeightPosterior, fade, prior_on, scores
 
 CAUTION = 3.0  # anything from 3 to 10 does about as well
-_FADES_PER_HALF_LIFE = 10  # a fade costs a QR, and ten are as good as one for each row
+# A fade costs a QR, so it is saved up. Not for long: where the noise is small beside the prior, the
+# fresh variance matters well within a half-life.
+_FADES_PER_HALF_LIFE, _MOST_UNFADED_ROWS = 10, 32
 
 
 class Candidate(NamedTuple):
@@ -142,7 +144,7 @@ class SparseMethod(Method):
         return novel & ((posterior.points.size < self.capacity) | (own_score > rival))
 
     def fade_period(self, now: Array) -> Array:
-        return (self.half_life / _FADES_PER_HALF_LIFE).clip(1, 2**30).astype(now.dtype)
+        return (self.half_life / _FADES_PER_HALF_LIFE).clip(1, _MOST_UNFADED_ROWS).astype(now.dtype)
 
     def fades(self, now: Array) -> Array:
         if self.half_life is None:
