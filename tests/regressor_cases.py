@@ -34,7 +34,7 @@ def rows(count, seed=0):
     return X, truth(X) + DEVIATION * rng.normal(size=count)
 
 
-X, y = rows(150)  # 128 committed rows, and 22 pending
+X, y = rows(150)
 X_TEST, Y_TEST = rows(400, seed=1)
 
 
@@ -54,6 +54,15 @@ def _fitted():
 
 def fitted():
     return copy.deepcopy(_fitted())
+
+
+@functools.cache
+def _streamed():
+    return regressor().partial_fit(X, y)
+
+
+def streamed():
+    return copy.deepcopy(_streamed())
 
 
 def moments(model, inputs=X_TEST):

@@ -17,6 +17,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "benchmarks"
 HAS_CC = shutil.which("cc") is not None

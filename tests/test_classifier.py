@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ndtr
 from sklearn.utils.estimator_checks import (
     check_estimator,
-    check_sample_weight_equivalence_on_dense_data,
 )
 
 import jaxgp_online as gp
@@ -38,14 +37,10 @@ def divergence(truth, predicted):
     return sum(np.mean(p * np.log(p / q)) for p, q in pairs)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator():
-    results = check_estimator(classifier(retune=False), on_fail=None)
-    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}.keys() == {
-        "check_sample_weight_equivalence_on_dense_data"
-    }
-    check_sample_weight_equivalence_on_dense_data("classifier", classifier())  # which needs tuning
+    results = check_estimator(classifier(), on_fail=None)
+    assert not {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
@@ -66,11 +61,13 @@ def test_a_rare_class_keeps_its_share():
 def test_single_rows_files_and_pickles_give_the_same_model(tmp_path):
     model = classifier()
     assert (model.predict_proba_one(X[0]), model.predict_one(X[0])) == ({}, None)
-    gp.save(tmp_path / "model", model.fit(X[:1000], pd.Series(LABELS[:1000], dtype="category")))
+    gp.save(
+        tmp_path / "model", model.partial_fit(X[:1000], pd.Series(LABELS[:1000], dtype="category"))
+    )
     model = pickle.loads(pickle.dumps(gp.load(tmp_path / "model")))
     for x, label in zip(X[1000:], LABELS[1000:], strict=True):
         model.learn_one(x, label)
-    expected = fitted().predict_proba(X_TEST)
+    expected = classifier().partial_fit(X, LABELS).predict_proba(X_TEST)
     assert_allclose(model.predict_proba(X_TEST), expected, atol=1e-7)
     assert model.predict_proba_one(X_TEST[0]) == pytest.approx(
         dict(no=expected[0, 0], yes=expected[0, 1])
@@ -111,3 +108,16 @@ def test_a_half_life_follows_a_flip():
 def test_targets_that_are_no_classes_are_refused(y, message):
     with pytest.raises(ValueError, match=message):
         classifier().fit(X, y)
+
+
+def test_a_flip_is_followed_with_no_setting_and_a_stream_sorted_by_class_is_no_flip():
+    flipped = (np.sign(X[:800, 0]) * np.repeat([1, -1], 400)).astype(int)
+    assert classifier().partial_fit(X[:800], flipped).score(X_TEST, -np.sign(X_TEST[:, 0])) > 0.95
+    order = np.argsort(LABELS[:800])
+    model = classifier().partial_fit(X[order], LABELS[order])
+    assert divergence(chance(X_TEST), model.predict_proba(X_TEST)[:, 1]) < 0.05
+
+
+def test_the_common_scale_of_the_weights_does_not_matter():
+    model = classifier().fit(X, LABELS, np.full(len(X), 1 / len(X)))
+    assert_allclose(model.predict_proba(X_TEST), fitted().predict_proba(X_TEST), atol=1e-4)

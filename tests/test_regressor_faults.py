@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from regressor_cases import X_TEST, assert_same_predictions, error, moments, regressor, rows, truth
+from numpy.testing import assert_allclose
+from regressor_cases import X_TEST, assert_same_predictions, error, regressor, rows, truth
+
+import jaxgp_online as gp
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import faults
@@ -20,9 +22,8 @@ def test_each_fault_is_survived(name):
     result = fault.run(seed=0)
     asked, measured, holds = fault.judge(0, result)
     assert holds, f"{asked}, but it is {measured}"
-    remedies = ["half_life" if "half_life" in each else "robust" for each in result.warnings]
-    is_harmless = name.startswith(("one row", "unit", "3 of"))
-    assert remedies == ([] if is_harmless else ["half_life" if "live" in name else "robust"])
+    is_quiet = name.startswith(("one", "unit", "3 of", "0 for", "10%"))
+    assert ["robust=False" in each for each in result.warnings] == [True] * (not is_quiet)
     if " at row " in name:
         assert result.regressor.n_outliers_ == 1
 
@@ -62,15 +63,15 @@ def test_a_few_large_targets_become_neither_spikes_nor_outliers(seed):
 
 def spoilt():
     X, y = rows(300, seed=2)
-    y[[200, 270, 290]] = [-9999, 40, 1e9]  # the last two are pending
+    y[[200, 270, 290]] = [-9999, 40, 1e9]
     return X, y
 
 
 def test_outliers_are_judged_alike_however_the_rows_arrive():
     X, y = spoilt()
     with pytest.warns(UserWarning, match="robust=False") as caught:
-        batch = regressor().fit(X, y)
-    single = regressor().fit(X[:190], y[:190])
+        batch = regressor().partial_fit(X, y)
+    single = regressor().partial_fit(X[:190], y[:190])
     with pytest.warns(UserWarning, match="robust=False"):
         for x, target in zip(X[190:], y[190:], strict=True):
             single.predict_one(x)
@@ -88,28 +89,83 @@ def test_without_robustness_every_row_counts():
     assert error(model.predict(X_TEST)) > 100
 
 
-def test_a_flip_warns_once_and_names_auto():
-    X, y = rows(1500, seed=2)
-    with pytest.warns(UserWarning, match='half_life="auto"') as caught:
-        regressor().fit(X, np.where(np.arange(1500) < 800, y, 6 - y))
-    assert len(caught) == 1
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+@pytest.mark.parametrize("share", [0.005, 0.04])
+def test_a_sensor_that_drops_to_zero_is_set_aside_and_said_to_be(call, share):
+    X, y = rows(1000, seed=2)
+    dropped = np.arange(1000) % round(1 / share) == 7
+    with pytest.warns(UserWarning, match="exactly 0") as caught:
+        model = getattr(regressor(), call)(X, np.where(dropped, 0, y + 17))
+    assert (len(caught), model.n_outliers_) == (1, dropped.sum())
+    assert error(model.predict(X_TEST) - 17) < 0.03
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_sorted_table_is_no_change():
-    X, y = rows(1500, seed=2)
-    order = np.argsort(X[:, 0])
-    assert error(regressor().fit(X[order], y[order]).predict(X_TEST)) < 0.04
+def test_zeros_that_are_common_or_that_an_input_explains_are_real():
+    X, y = rows(600, seed=2)
+    for are_zero in (np.arange(600) % 4 == 0, X[:, 0] > np.quantile(X[:, 0], 0.96)):
+        assert regressor().fit(X, np.where(are_zero, 0, y + 17)).n_outliers_ == 0
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+def test_rare_spikes_where_an_input_is_at_its_top_are_learnt(call):
+    X, y = rows(2000, seed=2)
+    is_top = X[:, 0] >= np.sort(X[:, 0])[-11]
+    model = getattr(regressor(), call)(X, y + 20 * is_top)
+    queries = np.column_stack([np.full(50, np.median(X[is_top, 0])), X_TEST[:50, 1]])
+    assert model.n_outliers_ == 0
+    assert np.mean(model.predict(queries) - truth(queries)) > 15
+    assert np.median(np.abs(model.predict(X_TEST) - truth(X_TEST))) < 0.05
+
+
+def flipped():
+    X, y = rows(900, seed=2)
+    return X, np.where(np.arange(900) < 500, y, 6 - y)
+
+
+def test_with_no_half_life_a_change_is_warned_of_and_can_then_be_followed():
+    with pytest.warns(UserWarning, match='half_life="auto"') as caught:
+        model = regressor(half_life=None).partial_fit(*flipped())
+    assert len(caught) == 1
+    assert error(6 - model.predict(X_TEST)) > 0.3
+    X, y = rows(700, seed=3)
+    assert error(6 - model.set_params(half_life="auto").partial_fit(X, 6 - y).predict(X_TEST)) < 0.1
+
+
+def test_fit_says_when_its_rows_are_a_stream_that_changed():
+    with pytest.warns(UserWarning, match="partial_fit"):
+        regressor().fit(*flipped())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", faults.STEADY)
+def test_a_steady_stream_forgets_nothing(name):
+    rng = np.random.default_rng(0)
+    X, y = faults.STEADY[name](*faults.rows(1100, rng), rng)
+    model = gp.OnlineGPRegressor(capacity=faults.CAPACITY).partial_fit(X, y)
+    early = faults.truth(X[:200]) - model.predict(X[:200])
+    assert model.half_life_ is None
+    assert np.sqrt(np.mean(early**2)) < (0.4 if name == "skewed" else 0.1)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("factor", "shift", "stretch"), [(-1, 6, 1), (100, 1e4, 10)])
-def test_auto_restarts_after_a_break(factor, shift, stretch):
+def test_it_restarts_after_a_break(factor, shift, stretch):
     X, y = rows(900, seed=2)
     X[400:], y[400:] = stretch * X[400:], factor * y[400:] + shift
-    model = regressor(half_life="auto").fit(X, y)
+    model = regressor().partial_fit(X, y)
     assert error((model.predict(stretch * X_TEST) - shift) / factor) < 0.05
     assert (model.n_samples_seen_, model.n_outliers_, model.half_life_) == (900, 0, None)
+
+
+def test_a_sensor_that_sticks_is_no_break():
+    X, y = rows(900, seed=2)
+    y[400:700] = -9999
+    with pytest.warns(UserWarning, match="sentinel"):
+        model = regressor().partial_fit(X[:700], y[:700])
+    assert error(model.predict(X_TEST)) < 0.05
+    assert model.partial_fit(X[700:], y[700:]).n_outliers_ == 300
 
 
 def test_neighbours_fade_with_the_half_life():
@@ -118,12 +174,13 @@ def test_neighbours_fade_with_the_half_life():
     assert error(6 - model.predict(X_TEST)) < 0.2
 
 
-@pytest.mark.slow
-def test_auto_follows_a_drift_however_the_rows_are_cut():
+@pytest.mark.filterwarnings("error")
+def test_a_slow_drift_is_followed_however_the_rows_are_cut():
     X, y = rows(1030, seed=2)
-    y = y + np.arange(1030) / 1000 * (truth(X) - 3)
-    model = regressor(half_life="auto").fit(X, y)
-    assert 30 <= model.half_life_ <= 10_000
-    assert error(3 + (model.predict(X_TEST) - 3) / 2.03) < 0.06
-    cut = regressor(half_life="auto").fit(X[:700], y[:700]).partial_fit(X[700:], y[700:])
-    assert_array_equal(moments(cut), moments(model))
+    y = y + np.arange(1030) / 2000
+    model = regressor().partial_fit(X, y)
+    assert model.half_life_ is not None
+    assert error(model.predict(X_TEST) - 0.515) < 0.06
+    assert_same_predictions(
+        regressor().partial_fit(X[:700], y[:700]).partial_fit(X[700:], y[700:]), model
+    )

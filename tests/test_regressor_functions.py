@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from regressor_cases import SCALE, X_TEST, X, fitted, moments, quick, regressor, truth, y
 
-from jaxgp_online._estimators import joint
+from jaxgp_online._online import joint
 
 PRECISIONS = {"float64": 1e-5, "float32": 3e-2}  # the errors allowed, in predictive deviations
 

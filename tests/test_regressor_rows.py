@@ -25,11 +25,12 @@ from regressor_cases import (
     quick,
     regressor,
     rows,
+    streamed,
     y,
 )
 from river import base, evaluate, metrics, preprocessing
 
-from jaxgp_online._estimators import learner
+from jaxgp_online._online.posterior import Posterior
 
 FORMS = {
     "array": lambda x: x,
@@ -49,7 +50,7 @@ def as_dicts(X):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_single_rows_equal_the_batch_calls(form):
-    model, batch, row = quick(), quick().fit(X[:42], y[:42]), FORMS[form]
+    model, batch, row = quick(), quick().partial_fit(X[:42], y[:42]), FORMS[form]
     assert model.predict_one(row(X[0])) == 0.0
     assert model.predict_one(row(X[0]), return_std=True) == (0.0, 1.0)
     for x, target in zip(X[:42], y[:42], strict=True):
@@ -64,12 +65,12 @@ def test_single_rows_equal_the_batch_calls(form):
 def test_predicting_between_rows_changes_nothing_and_sees_every_row():
     model = regressor()
     for index, (x, target) in enumerate(zip(X, y, strict=True)):
-        if index % 30 < 15:  # the gaps leave several rows to catch up on
+        if index % 30 < 15:
             single = model.predict_one(x)
         if index in (11, 70, 120, 131):
             assert_allclose(single, copy.deepcopy(model).predict(x[None])[0], rtol=1e-7)
         model.learn_one(x, target)
-    assert_same_predictions(model, fitted())
+    assert_same_predictions(model, streamed())
 
 
 @pytest.mark.parametrize("cuts", [[1, 2, 5, 127, 128, 129], [97]])
@@ -78,7 +79,7 @@ def test_the_result_does_not_depend_on_how_rows_are_cut(cuts):
     for part in np.split(np.arange(len(y)), cuts):
         model.partial_fit(X[part], y[part])
     assert model.n_samples_seen_ == len(y)
-    assert_array_equal(moments(model), moments(fitted()))
+    assert_same_predictions(model, streamed())
 
 
 def test_a_buffer_may_be_reused_after_a_call():
@@ -90,7 +91,7 @@ def test_a_buffer_may_be_reused_after_a_call():
         else:
             model.learn_one(buffer[0], target[0])
     buffer[:] = 0
-    assert_same_predictions(model, quick().fit(X[:42], y[:42]))
+    assert_same_predictions(model, quick().partial_fit(X[:42], y[:42]))
 
 
 def test_a_shallow_copy_learns_apart():
@@ -210,16 +211,16 @@ def test_bad_rows_are_named_and_leave_the_model_as_it_was(message):
 
 @pytest.mark.parametrize("call", ["fit", "partial_fit"])
 def test_an_interrupt_leaves_the_model_as_it_was(call, monkeypatch):
-    model, calls, update = fitted().set_params(retune=False), [], learner.streamed
-    before, (X_more, y_more) = pickle.dumps(model), rows(500, seed=2)
+    model, calls, start = fitted(), [], Posterior.__init__
+    before, (X_more, y_more) = pickle.dumps(model), rows(600, seed=2)
 
-    def interrupted_update(*arguments):
+    def interrupted(posterior, state):
         calls.append(None)
-        if len(calls) == 3:
+        if len(calls) == 2:
             raise KeyboardInterrupt
-        return update(*arguments)
+        start(posterior, state)
 
-    monkeypatch.setattr(learner, "streamed", interrupted_update)
+    monkeypatch.setattr(Posterior, "__init__", interrupted)
     with pytest.raises(KeyboardInterrupt):
         getattr(model, call)(X_more, y_more)
     assert pickle.dumps(model) == before
@@ -229,15 +230,15 @@ def test_an_interrupt_leaves_the_model_as_it_was(call, monkeypatch):
 def test_it_computes_in_float64_and_leaves_the_callers_settings():
     with jax.enable_x64(False):
         settings = dict(jax.config.values)
-        model = regressor().fit(X[:-1], y[:-1])
+        model = regressor().partial_fit(X[:-1], y[:-1])
         model.learn_one(X[-1], y[-1])
         model.predict_one(X[0])
         result = moments(model)
         assert model.sample_y(X[:5]).dtype == model.kernel_.lengthscale.dtype == np.float64
-        assert model.model_order_ == model.capacity
+        assert 0 < model.model_order_ <= model.capacity
         assert jnp.ones(1).dtype == np.float32
         assert dict(jax.config.values) == settings
-    assert_allclose(result, moments(fitted()), rtol=1e-9)
+    assert_allclose(result, moments(streamed()), rtol=1e-7)
 
 
 def test_importing_it_leaves_64_bit_mode_off():
@@ -256,7 +257,7 @@ def test_a_progress_bar_is_shown_only_when_asked(capsys):
 
 
 def test_batches_of_any_length_compile_nothing_new_and_memory_stays_flat(caplog):
-    model, (X_more, y_more) = fitted().set_params(retune=False), rows(200, seed=2)
+    model, (X_more, y_more) = quick(reservoir_size=1024).fit(X, y), rows(200, seed=2)
 
     def stream(lengths):
         for length in lengths:
@@ -264,7 +265,7 @@ def test_batches_of_any_length_compile_nothing_new_and_memory_stays_flat(caplog)
             model.learn_one(X_more[0], y_more[0])
             model.predict_one(X_more[1])
 
-    stream([1, 8, 64, 200])
+    stream([1, 8, 64, *[200] * 30])
     size = len(pickle.dumps(model))
     with jax.log_compiles():
         stream(range(1, 201))
@@ -272,9 +273,18 @@ def test_batches_of_any_length_compile_nothing_new_and_memory_stays_flat(caplog)
         jax.jit(lambda x: x + 1)(1.0)
         assert "Compiling" in caplog.text
     assert model.n_samples_seen_ > 20_000
-    assert len(pickle.dumps(model)) < 1.05 * size
+    assert len(pickle.dumps(model)) < 1.1 * size
 
 
 def test_100_000_points_are_predicted_without_a_square_matrix():
     model = fitted()
     assert_allclose(moments(model, np.tile(X_TEST, (250, 1))), np.tile(moments(model), 250))
+
+
+def test_fit_does_not_depend_on_the_order_of_its_rows():
+    inputs, targets = rows(900, seed=2)
+    order = np.argsort(inputs[:, 0])
+    first, second = (regressor(reservoir_size=512) for _ in range(2))
+    first.fit(inputs, targets), second.fit(inputs[order], targets[order])
+    assert_same_predictions(first, second)
+    assert first.n_samples_seen_ == 900

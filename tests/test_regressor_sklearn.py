@@ -34,7 +34,6 @@ FRAMES = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator():
     results = check_estimator(regressor(), on_fail=None)
@@ -150,7 +149,9 @@ def test_targets_are_matched_by_name_also_after_loading(library, tmp_path):
     model.learn_one(X[-1], {"b": targets[-1, 1], "a": targets[-1, 0]})
     with pytest.raises(ValueError, match=r"\['a', 'c'\], but the model has \['a', 'b'\]"):
         model.partial_fit(X, frame(targets, ["a", "c"]))
-    assert_same_predictions(model, quick().fit(X, targets))
+    assert_same_predictions(
+        model, quick().fit(X[:100], targets[:100]).partial_fit(X[100:], targets[100:])
+    )
 
 
 def test_set_params_reaches_the_kernel_and_leaves_the_given_one_alone():

@@ -1,9 +1,6 @@
 """What the regressor learns by itself, on awkward data too."""
 
-import warnings
-
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -28,9 +25,6 @@ from regressor_cases import (
 )
 
 import jaxgp_online as gp
-from jaxgp_online._base.rows import Rows
-from jaxgp_online._methods import Layout, Points
-from jaxgp_online._methods.sogp import variational
 
 EPOCH = 1.7e9
 
@@ -108,8 +102,8 @@ def test_a_column_of_targets_is_read_as_a_vector():
 
 def test_uint8_does_not_wrap_around():
     pixels, shades = (128 + 60 * (X - SHIFT) / SCALE).astype(np.uint8), (50 * y).astype(np.uint8)
-    expected = quick().fit(pixels.astype(float), shades.astype(float))
-    assert_same_predictions(quick().fit(pixels, shades), expected, pixels)
+    expected = quick().partial_fit(pixels.astype(float), shades.astype(float))
+    assert_same_predictions(quick().partial_fit(pixels, shades), expected, pixels)
     model = quick()
     for x, target in zip(pixels, shades, strict=True):
         model.learn_one(x, target)
@@ -124,10 +118,10 @@ def test_pog_fits_within_its_capacity():
 
 def test_a_given_kernel_is_the_start_in_the_users_units():
     kernel = gp.kernels.RBF(0.5 * SCALE, 0.3)
-    model = quick(kernel=kernel).fit(X[:20], y[:20])
+    model = quick(kernel=kernel).partial_fit(X[:20], y[:20])
     assert_allclose(model.kernel_.lengthscale, 0.5 * SCALE)
 
-    # Nothing is pruned, so this is the exact GP around the mean of the committed rows.
+    # Nothing is pruned, so this is the exact GP around the mean of the first 16 rows.
     assert model.model_order_ == 20
     scaled = np.concatenate([X[:20], X_TEST]) / (0.5 * SCALE)
     K = 0.3 * np.exp(-0.5 * ((scaled[:, None] - scaled[:20]) ** 2).sum(-1))
@@ -160,18 +154,6 @@ def test_tune_brings_an_untuned_regressor_up_to_date():
     assert_good_fit(model.tune(), most_error=untuned)
 
 
-@pytest.mark.parametrize("half_life", [None, 1e6])
-def test_a_time_input_warns_once_and_names_half_life(half_life):
-    model, (inputs, targets) = regressor(half_life=half_life), wave(1024)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model.fit(inputs[:256], targets[:256]).set_params(retune=False)
-        for part in np.split(np.arange(256, 1024), 6):
-            model.partial_fit(inputs[part], targets[part])
-    assert ["half_life" in str(warning.message) for warning in caught] == [True]
-    assert caught[0].filename == __file__
-
-
 @pytest.mark.filterwarnings("error")
 def test_shuffled_rows_do_not_warn_even_if_they_are_fitted_badly():
     inputs, targets = wave(1024)
@@ -190,53 +172,55 @@ def test_a_half_life_tracks_unix_time():
     assert np.mean(np.square(errors[-300:])) < 3 * DEVIATION**2
 
 
-def test_a_stream_longer_than_the_reservoir_is_tuned_on_a_sample():
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+def test_more_rows_than_the_reservoir_holds_are_all_learnt(call):
     inputs, targets = rows(4200, seed=2)
-    model = regressor(reservoir_size=1536).fit(inputs, targets)
+    model = getattr(regressor(reservoir_size=1536), call)(inputs, targets)
     assert_good_fit(model, most_error=0.02)
     assert_allclose(model.noise_variance_, DEVIATION**2, rtol=0.2)
 
-    kept = model._learnt.outputs[0].learner.kept.sample.kept()
-    assert len(set(kept.numbers)) == 1536
-    assert_array_equal(kept.inputs, inputs[kept.numbers])
-    assert_allclose(np.histogram(kept.numbers, 4, (0, 4096))[0], 1536 / 4, rtol=0.15)
-    assert_array_equal(
-        model._learnt.outputs[0].learner.kept.rows().numbers[-128:], range(3968, 4096)
+
+@pytest.mark.filterwarnings("error")
+def test_a_time_input_is_followed_with_no_setting():
+    inputs, targets = wave(1500)
+    model, errors = regressor().partial_fit(inputs[:1200], targets[:1200]), []
+    for x, target in zip(inputs[1200:], targets[1200:], strict=True):
+        errors.append(model.predict_one(x) - target)
+        model.learn_one(x, target)
+    assert np.mean(np.square(errors)) < 3 * DEVIATION**2
+
+
+@pytest.mark.filterwarnings("error")
+def test_inputs_that_span_orders_of_magnitude_are_learnt_like_their_logs():
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(2000, 4))
+    inputs, f = np.exp(3 * Z), np.tanh(Z[:, 0])
+    model = regressor().fit(inputs[:1000], f[:1000] + DEVIATION * rng.normal(size=1000))
+    mean = model.predict(inputs[1000:])
+    assert np.std(mean - f[1000:]) < 0.04
+    assert_allclose(model.predict_function()(inputs[1000:])[0], mean, atol=1e-6)
+
+
+def test_a_skewed_input_still_extrapolates_where_the_target_is_linear_in_it():
+    rng = np.random.default_rng(0)
+    inputs = np.exp(rng.normal(size=(300, 2)))
+    model = regressor().fit(inputs, inputs @ [2, 1] + DEVIATION * rng.normal(size=300))
+    assert_allclose(model.predict([[100.0, 1.0]]), 201, rtol=0.03)
+
+
+def test_a_ridge_along_no_axis_needs_few_points():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(4000, 4))
+    f = np.sin(inputs @ [1.0, -1, 1, 0.5])
+    model = regressor(n_neighbors=0).fit(
+        inputs[:3000], f[:3000] + DEVIATION * rng.normal(size=3000)
     )
+    assert np.std(model.predict(inputs[3000:]) - f[3000:]) < 0.06
 
 
-def test_the_variational_gradient_is_that_of_the_dense_formula(monkeypatch):
-    monkeypatch.setattr(variational, "BLOCK_ROWS", 16)
-    rng, count, size = np.random.default_rng(0), 40, 5
-    inputs, targets = rng.normal(size=(64, 3)), np.r_[rng.normal(size=count), np.zeros(24)]
-    weights = rng.uniform(0.5, 2, 64)
-    data = Rows(inputs, targets, weights, np.arange(64), np.arange(64) < count)
-    vector = np.r_[0.3 * rng.normal(size=4), -1.0, rng.normal(size=3 * (size + 1))]
-
-    def build(vector):
-        scales, mask = jnp.exp(vector[:5]), jnp.arange(size + 1) < size
-        method = gp.SOGP(gp.kernels.RBF(scales[:3], scales[3]), scales[4], capacity=size)
-        return method, Points.empty(size + 1, Layout(3, (), float))._replace(
-            columns=vector[5:].reshape(3, -1), mask=mask
-        )
-
-    def dense(vector):
-        scales, Z = jnp.exp(vector[:5]), vector[5:].reshape(3, -1).T[:size]
-
-        def gram(A, B):
-            return scales[3] * jnp.exp(-0.5 * (((A[:, None] - B) / scales[:3]) ** 2).sum(-1))
-
-        cross = gram(Z, inputs[:count])
-        Q = cross.T @ jnp.linalg.solve(gram(Z, Z), cross)
-        fit = jax.scipy.stats.multivariate_normal.logpdf(
-            targets[:count], jnp.zeros(count), Q + jnp.diag(scales[4] / weights[:count])
-        )
-        penalty = (scales[3] - jnp.diagonal(Q)) @ weights[:count] / (2 * scales[4])
-        constant = np.log(weights[:count]).sum() / 2
-        return fit - constant - variational._PENALTY_WEIGHT * penalty
-
-    bound = jax.value_and_grad(lambda vector: variational.variational_bound(build, vector, data))
-    value, gradient = jax.jit(bound)(vector)
-    expected_value, expected_gradient = jax.jit(jax.value_and_grad(dense))(vector)
-    assert_allclose(value, expected_value, rtol=1e-8)
-    assert_allclose(gradient, expected_gradient, rtol=1e-6, atol=1e-8)
+def test_a_default_fit_compiles_nothing(caplog):
+    inputs = np.random.default_rng(0).normal(size=(100, 7))
+    with jax.log_compiles():
+        model = regressor(capacity=41).fit(inputs, inputs[:, 0] ** 2)
+        assert model.score(inputs, inputs[:, 0] ** 2) > 0.9
+    assert "Compiling" not in caplog.text

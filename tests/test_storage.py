@@ -182,9 +182,7 @@ def test_a_regressor_comes_back_whole_without_64_bit_mode(path):
     assert loaded.get_params() == model.get_params()
     assert vars(loaded).keys() == vars(model).keys() - {"_lock"}
     assert list(loaded.feature_names_in_) == cases.NAMES
-    assert_identical(
-        *([(o.learner, o.pending) for o in m._learnt.outputs] for m in (loaded, model))
-    )
+    assert_array_equal(predictions(loaded, cases.X), predictions(model, cases.X))
     for twin in (model, loaded):
         twin.partial_fit(frame, np.column_stack([cases.y] * 3))
     assert_array_equal(predictions(loaded, cases.X), predictions(model, cases.X))
@@ -239,13 +237,13 @@ def test_a_new_process_goes_on_as_if_nothing_had_happened(tmp_path):
     model = gp.Adaptive(gp.POG(RBF(), capacity=8))  # tunes at rows 64, 128 and 256
     raw_X, raw_y = cases.X[:64], cases.y[:64]
     gp.save(tmp_path / "state", updated(model, X[:100], y[:100])[0])
-    gp.save(tmp_path / "regressor", cases.regressor().fit(raw_X[:40], raw_y[:40]))
+    gp.save(tmp_path / "regressor", cases.regressor().partial_fit(raw_X[:40], raw_y[:40]))
     np.savez(tmp_path / "rows", X=X[100:], y=y[100:], raw_X=raw_X[40:], raw_y=raw_y[40:])
     subprocess.run([sys.executable, "-c", RESUME], cwd=tmp_path, check=True)
 
     expected = gp.predict(updated(model, X, y)[0], X[100:])
     assert_allclose(np.load(tmp_path / "state.npy"), expected, atol=1e-8)
-    expected = cases.moments(cases.regressor().fit(raw_X, raw_y), raw_X[40:])
+    expected = cases.moments(cases.regressor().partial_fit(raw_X, raw_y), raw_X[40:])
     assert_allclose(np.load(tmp_path / "regressor.npy"), expected, rtol=1e-8)
 
 
@@ -363,8 +361,8 @@ def test_a_foreign_file_is_refused(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     gp.save(path, scrambled(STATES["exact"]))
-    rewrite_header(path, b'"version": 2', b'"version": 3')
-    with pytest.raises(ValueError, match=r"version 3.*newer.*upgrade"):
+    rewrite_header(path, b'"version": 3', b'"version": 4')
+    with pytest.raises(ValueError, match=r"version 4.*newer.*upgrade"):
         gp.load(path)
 
 

@@ -1,30 +1,84 @@
-"""Regressors used from several threads."""
+"""Regressors used from several threads and processes."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import jax
 import pytest
-from regressor_cases import X_TEST, X, assert_same_predictions, error, fitted, regressor, rows, y
-from threadpoolctl import ThreadpoolController
+from regressor_cases import X_TEST, error, fitted, rows, y
+
+from jaxgp_online._base.host import on_host
+
+PRELUDE = """
+import os, sys, threading, warnings
+import jax, numpy as np, jaxgp_online as gp
+X = np.random.default_rng(0).uniform(-2, 2, (1500, 2))
+y = np.sin(2 * X[:, 0]) + 0.1 * np.random.default_rng(1).normal(size=1500)
+Regressor = gp.OnlineGPRegressor
+"""
 
 
-def test_fitting_in_several_threads_leaves_blas_as_it_was(monkeypatch):
-    alone = fitted()  # also loads every BLAS library that a fit needs
-    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    if not libraries:
-        pytest.skip("needs a BLAS whose threads can be set")
-    # The counts are stand-ins, since real BLAS threads spin for minutes on a busy core.
-    threads = {library.filepath: 4 for library in libraries}
-    for kind in {type(library) for library in libraries}:
-        monkeypatch.setattr(kind, "get_num_threads", lambda self: threads[self.filepath])
-        monkeypatch.setattr(
-            kind, "set_num_threads", lambda self, count: threads.update({self.filepath: count})
-        )
-    with ThreadPoolExecutor(3) as pool:
-        for _ in range(3):  # whether the fits overlap badly is a matter of chance
-            models = list(pool.map(lambda _: regressor().fit(X, y), range(3)))
-            assert set(threads.values()) == {4}
-    for model in models:
-        assert_same_predictions(model, alone)
+def printed(script, **environment):
+    command, environment = [sys.executable, "-c", PRELUDE + script], os.environ | environment
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=200)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def test_overlapping_calls_leave_blas_as_it_was():
+    script = """
+from threadpoolctl import threadpool_info
+from jaxgp_online._online import sets
+counts = lambda: [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+before, tune, (a_in, b_in, a_out) = counts(), sets.tune, (threading.Event() for _ in range(3))
+def paused(*arguments):
+    arrived, awaited = (b_in, a_out) if a_in.is_set() else (a_in, b_in)
+    arrived.set(), awaited.wait()
+    return tune(*arguments)
+sets.tune = paused
+a, b = (threading.Thread(target=Regressor().fit, args=(X[:20], y[:20])) for _ in range(2))
+a.start(), a_in.wait(), b.start(), a.join(), a_out.set(), b.join()
+print(counts() == before)
+"""
+    assert printed(script, OPENBLAS_NUM_THREADS="2") == "True\n"
+
+
+def test_background_tuning_goes_on_after_the_main_thread_has_returned():
+    script = """
+def consume():
+    threading.main_thread().join()
+    model = Regressor(capacity=30, retune="background").partial_fit(X[:300], y[:300])
+    while model.score(X[300:], y[300:]) < 0.97:
+        threading.Event().wait(0.1)
+    print("tuned")
+threading.Thread(target=consume).start()
+"""
+    assert printed(script) == "tuned\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_fits_and_predicts_and_refuses_at_once_what_would_hang():
+    script = """
+warnings.filterwarnings("ignore", ".*fork")
+parent = Regressor(capacity=30).partial_fit(X[:100], y[:100])
+if os.fork() == 0:
+    print(parent.score(X, y) > 0.9, Regressor(capacity=30).fit(X[:100], y[:100]).score(X, y) > 0.9)
+    for call in (lambda: parent.partial_fit(X, y), lambda: gp.init(gp.SOGP(gp.kernels.RBF()), 1)):
+        try:
+            call()
+        except RuntimeError as error:
+            print('get_context("spawn")' in str(error))
+    sys.stdout.flush(), os._exit(0)
+os.wait()
+"""
+    assert printed(script).split() == ["True"] * 4
+
+
+def test_work_on_the_host_is_pinned_to_the_cpu():
+    with on_host():
+        assert jax.config.jax_default_device == "cpu"
 
 
 def test_no_row_is_lost_while_another_thread_tunes():

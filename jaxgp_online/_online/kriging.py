@@ -9,7 +9,7 @@ from .index import Index
 from .kept import are_sorted
 from .metric import Metric, unmixed
 from .neighbours import Correction, Neighbourhoods, profiles
-from .scoring import DEGREES, student_loss
+from .scoring import DEGREES, calibration_of, student_loss
 from .search import adam
 from .unseen import Unseen
 
@@ -96,8 +96,11 @@ def tune_correction(
     lengthscales: np.ndarray,
     half_life: float | None,
     rng: np.random.Generator,
-) -> Correction:
-    """On the rows in these `slots`, from the dictionary's `lengthscales`."""
+) -> tuple[Correction, Correction]:
+    """On the rows in these `slots`, from the dictionary's `lengthscales`.
+
+    The second leaves the mean alone, and only follows the scatter of the same neighbours.
+    """
     rows, unseen, count = queries
     table = np.column_stack([rows.inputs, rows.numbers])
     deviation = np.where((spread := rows.inputs[rows.valid].std(axis=0)) > 0, spread, 1.0)
@@ -148,10 +151,22 @@ def tune_correction(
     move = adam(slope, rates, int(np.clip(len(slots) / 20, *_STEPS)))
     if half_life:  # neighbours fade no more slowly than the dictionary
         move[width - 1] = min(move[width - 1], np.log(3 * half_life / starts[0][-1]))
-    best = at(starts[0], move)
-    return best._replace(least_noise=1e-4 * unit)
+    full = at(starts[0], move)._replace(least_noise=1e-4 * unit)
+    flat = full._replace(shapes=np.zeros(3), noise=unit, trust=1.0)
+    some = rng.permutation(slots)[:512]
+    near, variance = queries.neighbourhoods(full, some)[0], unseen.variance[some, None]
+    return tuple(_steadied(each, near, variance, rows.take(some)) for each in (full, flat))
 
 
-def flattened(correction: Correction, weight: float) -> Correction:
-    """One that leaves the mean alone, and only follows the scatter of the same neighbours."""
-    return correction._replace(shapes=np.zeros(3), noise=weight, trust=1.0)
+def _steadied(
+    correction: Correction, near: Neighbourhoods, variance: np.ndarray, rows: Rows
+) -> Correction:
+    """With as much faith in the usual scatter, beside that of the neighbours, as suits `rows`."""
+
+    def loss(candidate: Correction) -> float:
+        moments = candidate.apply(np, near, variance)
+        squares = (rows.targets - moments.mean) ** 2
+        total = moments.near + moments.far + moments.noise / rows.weights[:, None]
+        return student_loss(squares, total * calibration_of(squares / total)).mean()
+
+    return min((correction._replace(prior_rows=4.0**power) for power in range(-3, 4, 2)), key=loss)

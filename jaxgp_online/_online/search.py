@@ -23,7 +23,7 @@ _NOISE_FLOOR, _LEVEL_SPREAD = 1e-8, 3.0
 _BATCH_ROWS = 1536
 # At its full weight, the penalty on what the dictionary cannot express lengthens the lengthscales
 # and costs accuracy. Without it, the dictionary's positions overfit.
-_TRACE_WEIGHT = 0.1
+TRACE_WEIGHT = 0.1
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
@@ -201,16 +201,16 @@ def sparse_slopes(
     weights = root.T @ (root @ (features @ y)) / noise
     residual = y - features.T @ weights
     missed = prior @ rows.weights - products.diagonal()[:size].sum()
-    misfit = np.sum(residual**2) / outputs + _TRACE_WEIGHT * missed
+    misfit = np.sum(residual**2) / outputs + TRACE_WEIGHT * missed
     misfit += share * np.vdot(covariance, products)
     # The features' gradient is (pull features - weights residual') over `scale`.
     scale, pull, weights = noise * rows.length, share * covariance, weights / outputs
-    pull[range(size), range(size)] -= _TRACE_WEIGHT
+    pull[range(size), range(size)] -= TRACE_WEIGHT
     moments = (pull @ products - weights @ (features @ residual).T) / scale
     d_cross = whitener.T @ pull[:size] @ features - whitener.T @ weights[:size] @ residual.T
     d_own = whitener.T @ (moments + moments.T)[:size, :size] @ whitener / -4
     first, second = own_back(d_own), cross_back(d_cross * (roots / scale))
-    d_vector = first[0] + second[0] + prior_back(rows.weights * _TRACE_WEIGHT / 2 / scale)
+    d_vector = first[0] + second[0] + prior_back(rows.weights * TRACE_WEIGHT / 2 / scale)
     d_noise = (1 - misfit / scale) / 2 * np.exp(levels[0]) / noise
     return np.r_[d_vector, d_noise, moments.diagonal()[size:].sum() / 2, 0], 2 * first[1] + second[
         1

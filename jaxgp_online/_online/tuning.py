@@ -14,7 +14,7 @@ from . import outliers
 from .dictionary import Problem, Trial, can_be_searched, choose_points, condition
 from .fit import Fit, Prediction
 from .kept import Kept, in_value_order, merged, repeats
-from .kriging import Queries, flattened, tune_correction
+from .kriging import Queries, tune_correction
 from .link import Link, for_each_class
 from .outliers import Fence
 from .posterior import Posterior
@@ -75,7 +75,8 @@ def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
     cells = cells._replace(valid=problem.rows.valid)
     searches = occasion.searches and can_be_searched(cells)
 
-    if settings.method == "sogp" and held.any():
+    is_crowded = searches and cells.valid.sum() > 3 * settings.capacity
+    if settings.method == "sogp" and (held.any() or is_crowded):
         some = cells.valid & ~held & _are_recent(cells, hypers.half_life, _HALF_LIVES_TUNED_ON)
         points = choose_points(settings, problem, hypers)
         moved, points = search_sparsely(
@@ -96,7 +97,8 @@ def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
         factor = (len(slots) + freedom) / (len(slots) - freedom)
         prediction = Prediction(prediction.mean, *(part / factor for part in prediction[1:]))
     if settings.classifies:
-        fit = fit._replace(link=_link(fit, cells.take(slots), prediction, searches))
+        some = trial.unseen.slots[-MOST_SCORED:]  # a rare class needs more rows than are held out
+        fit = fit._replace(link=_link(fit, cells.take(some), predict(some), searches))
     kept = Kept.of(kept.rows._replace(valid=cells.valid), kept.lots)
     return Tuned(fit, trial, fence, kept, predict, slots, prediction, exact, arrivals)
 
@@ -244,7 +246,7 @@ def _corrected(
     width = rows.inputs.shape[1]
     scales = fit.metric.lengthscales if fit.metric else finest_scale(posterior.model.kernel, width)
     searched = np.setdiff1d(unseen.slots, slots) if len(slots) < len(unseen.slots) else slots
-    correction = tune_correction(
+    correction, flat = tune_correction(
         Queries(rows, unseen, count), searched, scales, posterior.half_life, rng
     )
     full = fit._replace(correction=correction)
@@ -252,8 +254,8 @@ def _corrected(
         return full
     if (gain := lead(own := errors(full), best := errors(fit))) > 2 * _SOME_LEAD:
         return full
-    flat = fit._replace(correction=flattened(correction, fit.usual_weight))
-    for candidate, theirs in [(flat, errors(flat)), (full, own)][: 1 + (gain > 0)]:
+    level = fit._replace(correction=flat)
+    for candidate, theirs in [(level, errors(level)), (full, own)][: 1 + (gain > 0)]:
         if lead(theirs, best, intervals=True) > _CLEAR_LEAD:
             fit, best = candidate, theirs
     return fit
