@@ -13,6 +13,8 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.custom_batching import custom_vmap
 
+from .host import refuse_if_forked
+
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
 Arguments = ParamSpec("Arguments")
@@ -27,6 +29,7 @@ def is_traced(*trees: object) -> bool:
 
 def is_eager(*trees: object) -> bool:
     """Whether a compiled call on `trees` gives values, as opposed to being part of a trace."""
+    refuse_if_forked()
     return not is_traced(trees, _probe())
 
 

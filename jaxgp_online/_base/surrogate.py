@@ -52,7 +52,7 @@ def with_surrogate(
 
 @jax.custom_jvp
 def anchored(value: Output, source: Output) -> Output:
-    """`value`, with the derivatives of an equal `source`, whose own value is then never computed."""
+    """`value`, with the derivatives of an equal `source`, which then need not be computed."""
     return value
 
 

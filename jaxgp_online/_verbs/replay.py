@@ -84,7 +84,7 @@ def _turn(rows: Rows, count: Array, place: Place) -> tuple[Place, tuple[Info, Ar
     def block(state: State, rows: Rows) -> tuple[State, Info, Array, Array]:
         rows, stand_in = state.model.method.screened(rows), points_of(state).anchor
         *values, taken = driver.one_block(*lax.stop_gradient((state, rows.filled(stand_in))))
-        # The rows that it left could put NaN in a gradient, so that comes from a block without them.
+        # The rows that it left could put NaN in a gradient, so one comes from the others alone.
         tested = rows._replace(valid=offsets < taken).filled(stand_in)
         state, info = anchored(tuple(values), driver.one_block(state, tested, tested=True)[:2])
         return state, info, taken, driver.due_after_block(due, taken, size)

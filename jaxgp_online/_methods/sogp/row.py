@@ -17,9 +17,11 @@ from .posterior import Deletion, WeightPosterior, fade, prior_on, scores
 
 CAUTION = 3.0  # anything from 3 to 10 does about as well
 # Each row past the first 10 near a candidate holds its weight at zero as firmly as 4 rows at the
-# candidate itself would. Half or twice either number does about as well.
+# candidate itself would. Settling sooner suits smooth functions of few inputs, and hurts in many.
 SETTLED_ROWS, FIRMNESS = 10.0, 4.0
-_FADES_PER_HALF_LIFE = 10  # a fade costs a QR, and ten are as good as one for each row
+# A fade costs a QR, so it is saved up. Not for long: where the noise is small beside the prior, the
+# fresh variance matters well within a half-life.
+_FADES_PER_HALF_LIFE, _MOST_UNFADED_ROWS = 10, 32
 
 
 class Candidate(NamedTuple):
@@ -178,7 +180,7 @@ class SparseMethod(Method):
         return jnp.where(posterior.points.size == self.capacity, 1 / (1 + held), 1)
 
     def fade_period(self, now: Array) -> Array:
-        return (self.half_life / _FADES_PER_HALF_LIFE).clip(1, 2**30).astype(now.dtype)
+        return (self.half_life / _FADES_PER_HALF_LIFE).clip(1, _MOST_UNFADED_ROWS).astype(now.dtype)
 
     def fades(self, rows: Rows) -> Array:
         if self.half_life is None:
