@@ -18,7 +18,7 @@ from ..contract import Method
 from ..state import Points, State
 from . import SOGP
 from .posterior import WeightPosterior
-from .row import CAUTION
+from .row import CAUTION, FIRMNESS, SETTLED_ROWS
 
 _NUGGET = nugget(np.float64)
 
@@ -126,7 +126,7 @@ class HostState:
         basis, forecast, noise = self.basis, self.forecast(X), self.basis.noise / weight
         residual, uncertain = (y - forecast.mean)[0], forecast.uncertain[0]
         total = uncertain.dot(uncertain) + noise
-        if self.learnt >= basis.rows_to_fade or self._may_admit(forecast, residual, total):
+        if self.learnt >= basis.rows_to_fade or self._may_admit(forecast, residual, total, noise):
             return None
         gain = uncertain.dot(self.stacked[: basis.slots])
         shrink = uncertain / (total + math.sqrt(total) * math.sqrt(noise))
@@ -134,11 +134,16 @@ class HostState:
         stacked = dgemm(-1.0, gain[:, None], shrink[None, :], 1.0, self.stacked.T).T
         return HostState(basis, stacked, self.learnt + 1)
 
-    def _may_admit(self, forecast: HostForecast, residual: np.ndarray, total: float) -> bool:
+    def _may_admit(
+        self, forecast: HostForecast, residual: np.ndarray, total: float, noise: float
+    ) -> bool:
         basis, weights = self.basis, self.stacked[self.basis.slots :]
         novelty = forecast.unexplained.item() + _NUGGET * basis.variance
         if novelty <= basis.least_novelty or not basis.is_full:
             return novelty > basis.least_novelty
         scores = np.vecdot(weights.T, weights.T) * basis.inverse_variances + basis.unused
-        own_score = residual.dot(residual) / total * novelty / (total + novelty)
+        nearness = 1 - forecast.unexplained.item() / basis.variance
+        rows_near = nearness**2 * noise / max(total - noise, _NUGGET * noise)
+        free = novelty / (1 + FIRMNESS * max(rows_near - SETTLED_ROWS, 0) * novelty / noise)
+        own_score = residual.dot(residual) / total * free / (total + free)
         return own_score > CAUTION * scores.item(scores.argmin())
