@@ -116,6 +116,52 @@ def likelihoods(options: argparse.Namespace) -> None:
     )
 
 
+def subsets(options: argparse.Namespace) -> None:
+    """POG against the exact GP on as many rows, which in these streams come in random order."""
+    noises = {f"noise of deviation {d}": d for d in (0.01, 0.1, 0.5, 1.0)}
+    others = {"counts": gp.likelihoods.Poisson(), "labels": gp.likelihoods.Bernoulli()}
+
+    def errors(kind: str, seed: int) -> Iterator[float]:
+        rng = np.random.default_rng(seed)
+        X, X_test = (rng.uniform(-3, 3, (n, 2)) for n in (common.sized(options, 3000, 270), 1000))
+        f, f_test = (np.sin(x[:, 0]) * np.cos(x[:, 1]) for x in (X, X_test))
+        deviation = noises.get(kind, 1.0)
+        y = observed(kind, f, rng) if kind in others else rng.normal(f, deviation)
+        settings = {"capacity": common.capacity(options, 50), "likelihood": others.get(kind)}
+        for method in (gp.POG, gp.ExactGP, gp.SOGP):
+            model = method(gp.kernels.RBF([1.5, 1.5]), deviation**2, **settings)
+            yield float(np.mean((predicted(model, X, y, X_test) - f_test) ** 2))
+
+    def row(kind: str) -> list[Any]:
+        table = np.array([list(errors(kind, s)) for s in range(common.sized(options, 10, 1))])
+        return [kind, *np.median(table, axis=0).tolist(), int(np.sum(table[:, 0] > table[:, 1]))]
+
+    print("Median over the seeds of the mean squared error of f = sin(x1) cos(x2).\n")
+    common.print_table(
+        ["targets", "POG", "random subset", "SOGP", "seeds where POG loses to the subset"],
+        map(row, common.sized(options, noises | others, list(noises)[:1])),
+    )
+
+
+def gradients(options: argparse.Namespace) -> None:
+    def ratio(capacity: int, seed: int) -> float:
+        rng = np.random.default_rng(seed)
+        X, waves = rng.uniform(-1, 1, (1100, 6)), rng.normal(size=(6, 4)) / 2
+        y, slopes = np.sin(X @ waves).sum(axis=1), np.cos(X @ waves) @ waves.T
+        start = gp.init(gp.SOGP(gp.kernels.RBF(2.0), 1e-4, capacity=capacity), 6)
+        states = (gp.update(start, X[:100], y[:100], gradients=G)[0] for G in (slopes[:100], None))
+        errors = [common.smse(gp.predict(state, X[100:])[0], y[100:]) for state in states]
+        return errors[0] / errors[1]
+
+    def row(capacity: int) -> list[Any]:
+        ratios = [ratio(capacity, seed) for seed in range(common.sized(options, 10, 1))]
+        return [capacity, float(np.median(ratios)), max(ratios)]
+
+    print("SMSE after 100 rows of 6 inputs with gradients, over that without.\n")
+    capacities = common.sized(options, [200, 700], [common.TINY_CAPACITY])
+    common.print_table(["capacity", "median", "worst"], map(row, capacities))
+
+
 def methods(options: argparse.Namespace) -> list[Any]:
     return [method for method in METHODS if method.__name__ in options.methods]
 
@@ -170,7 +216,9 @@ def speed(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (phoneme, neural, likelihoods, speed)}
+    parts = {
+        part.__name__: part for part in (phoneme, neural, likelihoods, subsets, gradients, speed)
+    }
     names = [method.__name__ for method in METHODS]
     parser = common.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

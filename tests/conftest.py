@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 jax.config.update("jax_enable_x64", True)
+if jax.__version_info__ < (0, 11):  # XLA's older emitters compile sooner
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 SHARED = Path(__file__).parents[2] / "shared"
 # A size limit makes JAX lock the cache, so that no worker reads half of an entry.
@@ -26,6 +28,15 @@ def pytest_configure(config):
     for name, value in CACHE_OPTIONS.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
+
+
+@pytest.fixture(scope="module")
+def unoptimised():
+    """For a module whose programs take far longer to compile than to run. It halves that time."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()  # or a later module's long stream could get a slow program
 
 
 @pytest.fixture(scope="session")

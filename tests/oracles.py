@@ -81,7 +81,7 @@ def textbook_sogp(model, X, y, X_test):
     """Csato and Opper's recursions in alpha, C and Q = K^-1: (kept rows, mean, covariance)."""
     K, noise = gram(model.kernel, X, X_test), model.noise_variance
     tolerance = 1e-9 if model.novelty_tol is None else model.novelty_tol
-    period = None if model.half_life is None else max(int(model.half_life / 10), 1)
+    period = None if model.half_life is None else np.clip(int(model.half_life / 10), 1, 32)
     kept, alpha, C, Q = [], np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0))
     for row, target in enumerate(y):
         k = K[kept, row]
@@ -134,7 +134,6 @@ def _delete(alpha, C, Q, j):
 
 # Every new model structure, capacity or shape costs seconds to compile, so the tests share these.
 CAPACITY, ROWS, NOISE = 50, 300, 0.01
-QUICKLY = {"xla_backend_optimization_level": 0}  # where compiling takes far longer than running
 
 
 def surface(X):

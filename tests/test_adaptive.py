@@ -10,6 +10,8 @@ from jaxgp_online._base.rows import Rows
 from jaxgp_online._methods import Layout
 from jaxgp_online._tuning.reservoir import Reservoir
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 GRID = np.linspace(-18, 18, 25)[:, None]
 
 
@@ -125,7 +127,7 @@ def test_the_reservoir_is_a_uniform_sample():
         return reservoir.offer(Rows.of(values[:, None], values), recent=False), None
 
     values = jnp.arange(20_000.0).reshape(-1, 20)
-    kept = jax.lax.scan(offer, Reservoir.empty(1000, Layout(1, (), float)), values)[0].kept()
+    kept = jax.lax.scan(offer, Reservoir.empty(1000, Layout(1, (), float)), values)[0].rows
     np.testing.assert_array_equal(kept.targets, kept.numbers)
     counts, _ = np.histogram(kept.numbers, bins=5, range=(0, 20_000))
     assert np.abs(counts - 200).max() < 50

@@ -14,7 +14,6 @@ from oracles import (
     CAPACITY,
     MODELS,
     NOISE,
-    QUICKLY,
     ROWS,
     assert_products_are_precise,
     assert_trees_close,
@@ -27,6 +26,8 @@ from oracles import (
 )
 
 import jaxgp_online as gp
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 X, y = stream()
 X_TEST, _ = stream(20, seed=1)
@@ -188,7 +189,7 @@ def test_gradient_through_update_matches_finite_differences(name):
         return info.log_density.sum() + sum(gp.predict(state, X_TEST)).sum()
 
     at = [np.log(0.7), np.log(NOISE), inputs, targets]
-    gradients = jax.jit(jax.grad(score, argnums=(0, 1, 2, 3)), compiler_options=QUICKLY)(*at)
+    gradients = jax.jit(jax.grad(score, argnums=(0, 1, 2, 3)))(*at)
     for index, gradient in enumerate(gradients):
         nudge = 1e-6 * np.random.default_rng(0).normal(size=gradient.shape)
         up, down = (score(*at[:index], at[index] + h, *at[index + 1 :]) for h in (nudge, -nudge))

@@ -24,9 +24,19 @@ from feature_cases import (
     start,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import QUICKLY, assert_products_are_precise, assert_trees_close, gram, kept_rows
+from oracles import (
+    assert_products_are_precise,
+    assert_trees_close,
+    dense_posterior,
+    gram,
+    kept_rows,
+    stream,
+    surface,
+)
 
 import jaxgp_online as gp
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 each_case = pytest.mark.parametrize(("method", "kind"), CASES)
 each_method = pytest.mark.parametrize("method", METHODS)
@@ -79,6 +89,7 @@ def test_the_exact_objective_under_a_likelihood_is_dense_moment_matching():
 
 
 @each_case
+@pytest.mark.filterwarnings("ignore:.*lack some of their targets")
 def test_update_is_the_scan_and_bad_rows_leave_no_trace(method, kind):
     inputs, targets, weights = (part.copy() for part in rows(kind))
     bad = [0, 30, 31, 100, 150, 200]
@@ -97,6 +108,31 @@ def test_update_is_the_scan_and_bad_rows_leave_no_trace(method, kind):
     for other in (scanned, clean):
         assert kept_rows(other) == kept_rows(state)
         assert_trees_close(gp.predict(other, X_TEST), gp.predict(state, X_TEST), 1e-7)
+
+
+def test_a_row_that_lacks_a_target_gets_a_warning_whose_remedy_learns_the_others():
+    inputs, targets, _ = rows("gaussian", FEW)
+    targets = np.where(np.arange(2 * CAPACITY).reshape(-1, 2) % 3, targets, np.nan)
+    state = learnt("sogp", "gaussian", FEW)[0]
+    for verb in (gp.update, gp.absorb):
+        with pytest.warns(UserWarning, match=r"8 row\(s\) lack some.*a state for each output"):
+            verb(state, inputs, targets)
+
+    empty = gp.init(gp.ExactGP(RBF(), NOISE, capacity=CAPACITY), 2)
+    states, _ = jax.vmap(gp.update, in_axes=(None, None, 1))(empty, inputs, targets)
+    means, _ = jax.vmap(gp.predict, in_axes=(0, None))(states, X_TEST)
+    for mean, y in zip(means, targets.T, strict=True):
+        known = np.isfinite(y)
+        assert_allclose(mean, dense_posterior(RBF(), NOISE, inputs[known], y[known], X_TEST)[0])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pog_lets_go_of_early_outliers_that_passed_for_signal(seed):
+    inputs, targets = stream(3000, seed)
+    targets[:5] += 2.5
+    pog = gp.POG(RBF(1.5), 0.01, capacity=50, likelihood=StudentT())
+    state, _ = gp.update(gp.init(pog, 2), inputs, targets)
+    assert np.mean((gp.predict(state, inputs)[0] - surface(inputs)) ** 2) < 0.01
 
 
 @each_case
@@ -184,7 +220,7 @@ def test_gradients_match_finite_differences(method, kind, count):
         return gp.update(start(model), inputs, targets, weights)[1].log_density.sum()
 
     at, rng = (model(method, kind), weights), np.random.default_rng(0)
-    gradient = jax.jit(jax.grad(score, (0, 1)), compiler_options=QUICKLY)(*at)
+    gradient = jax.jit(jax.grad(score, (0, 1)))(*at)
     for _ in range(3):
         nudge = jax.tree.map(lambda leaf: 1e-6 * rng.normal(size=np.shape(leaf)), at)
         up, down = (score(*jax.tree.map(move, at, nudge)) for move in (np.add, np.subtract))
@@ -204,7 +240,7 @@ def test_second_derivatives_of_a_long_stream_under_vmap():
         return CAPACITY * gp.objectives.prequential(exact, inputs, targets, weights)
 
     noises = np.array([0.1, 0.7])
-    curvatures = jax.jit(jax.vmap(jax.hessian(score)), compiler_options=QUICKLY)(noises)
+    curvatures = jax.jit(jax.vmap(jax.hessian(score)))(noises)
     spectrum, vectors = np.linalg.eigh(gram(RBF(), inputs[weights > 0]))
     totals, squares = spectrum + noises[:, None], (targets[weights > 0] @ vectors) ** 2
     assert_allclose(curvatures, (0.5 / totals**2 - squares / totals**3).sum(axis=1), rtol=1e-7)

@@ -9,6 +9,8 @@ from oracles import MODELS, POSTERIORS, kept_rows, scanned, stream, updated
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 X, y = stream()
 
 

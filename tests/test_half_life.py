@@ -14,6 +14,8 @@ from oracles import (
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 both_methods = pytest.mark.parametrize("name", ["sogp-half-life", "pog-half-life"])
 X_TEST, _ = stream(20, seed=1)
 
@@ -74,3 +76,28 @@ def test_a_half_life_far_below_one_row_leaves_the_prior(name):
     state, info = updated(MODELS[name].replace(half_life=1e-3), *stream())
     assert gp.Status.NON_FINITE not in np.asarray(info.status)
     assert_trees_close(gp.predict(state, X_TEST), (np.zeros(20), np.ones(20)))
+
+
+def drifting(count=600):
+    """A wave whose phase takes a random walk."""
+    rng = np.random.default_rng(0)
+    X, phase = rng.uniform(-3, 3, (count, 1)), np.cumsum(0.05 * rng.normal(size=count))
+    return X, np.sin(X[:, 0] + phase) + 0.1 * rng.normal(size=count)
+
+
+@pytest.mark.parametrize("method", [gp.SOGP, gp.POG])
+def test_a_trained_half_life_is_within_two_percent_of_the_best_on_a_grid(method):
+    model, rows = method(gp.kernels.RBF(1.5), 0.01, capacity=12, half_life=1.0), drifting()
+    grid = np.geomspace(10, 10_000, 25)
+    best = max(gp.objectives.prequential(model.replace(half_life=h), *rows) for h in grid)
+    for start in grid[[0, -1]]:
+        options = {"fixed": ("kernel", "noise_variance"), "train_half_life": True}
+        trained, history = gp.fit(model.replace(half_life=start), *rows, **options)
+        assert history.model.half_life[0] == pytest.approx(start)
+        assert history.objective[0] < best - 0.2
+        assert gp.objectives.prequential(trained, *rows) > best - 0.02 * abs(best)
+
+
+def test_a_half_life_to_train_needs_a_start():
+    with pytest.raises(ValueError, match="give the model a half_life"):
+        gp.fit(MODELS["sogp"], *stream(), train_half_life=True)

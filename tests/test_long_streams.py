@@ -71,13 +71,21 @@ def test_sogp_does_not_decay_over_a_million_rows(lengthscale):
     assert late <= 1.1 * early < 0.1
 
 
-def test_absorb_spares_an_undersized_dictionary_its_late_swaps():
-    X, y = stream(100_000, seed=6)
-    model = MODELS["sogp"].replace(kernel=gp.kernels.RBF(0.75))
-    early, _ = updated(model, X[:10_000], y[:10_000])
-    states = early, gp.absorb(early, X[10_000:], y[10_000:])
-    before, after = (smse(gp.predict(state, X_TEST)[0], surface(X_TEST)) for state in states)
-    assert after < 0.7 * before
+@pytest.mark.parametrize("seed", range(10))
+def test_late_swaps_do_not_spoil_an_undersized_dictionary(seed):
+    X, y = stream(100_000, seed)
+    state, errors = gp.init(MODELS["sogp"].replace(kernel=gp.kernels.RBF(0.75)), 2), []
+    for rows in np.split(np.arange(len(y)), [1000, 3000, 10_000, 20_000, 40_000, 70_000]):
+        state, _ = gp.update(state, X[rows], y[rows])
+        errors.append(smse(gp.predict(state, X_TEST)[0], surface(X_TEST)))
+    assert (errors < 1.05 * np.minimum.accumulate(errors)).all()
+
+
+def test_a_settled_dictionary_still_moves_to_a_new_region():
+    X, y = stream(30_000)
+    model = MODELS["sogp"].replace(kernel=gp.kernels.RBF(1.5))
+    state, _ = updated(model, X + np.where(np.arange(len(X)) < 25_000, 0, 8)[:, None], y)
+    assert smse(gp.predict(state, X_TEST + 8)[0], surface(X_TEST)) < 0.2
 
 
 def test_pog_is_still_exact_on_its_dictionary_after_a_million_rows():

@@ -7,6 +7,8 @@ from oracles import dense_posterior
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 KERNEL, NOISE = gp.kernels.RBF([1.0, 1.5, 2.0], 1.3), 0.1
 MODELS = {
     "sogp": gp.SOGP(KERNEL, NOISE, capacity=12),

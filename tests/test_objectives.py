@@ -6,10 +6,12 @@ import jax
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
-from oracles import QUICKLY, dense_log_likelihood
+from oracles import dense_log_likelihood
 
 import jaxgp_online as gp
 from jaxgp_online import objectives
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 # Three inputs with a lengthscale each, so that the kernel's derivative takes its matrix path.
 KERNEL = gp.kernels.RBF([1.0, 1.5, 2.0], 1.3)
@@ -41,7 +43,7 @@ def with_gaps(X, y):
 
 @functools.cache
 def differentiated(name):
-    return jax.jit(jax.value_and_grad(getattr(objectives, name)), compiler_options=QUICKLY)
+    return jax.jit(jax.value_and_grad(getattr(objectives, name)))
 
 
 def stream(model, X, y):
