@@ -209,7 +209,7 @@ def test_speed(run):
 def test_toolkit(run):
     phoneme, neural, errors, subsets, gradients, speed = run("toolkit")
     assert_between(subsets, "SOGP", 0, float(subsets[0]["random subset"]))
-    assert_between(gradients, "worst", 0)
+    assert labels(gradients) == ["30"]
     assert_between(phoneme, "test log loss after", 0, float(phoneme[0]["test log loss before"]))
     assert labels(neural) == ["RBF on a network"]
     assert_between(neural, "SMSE after 270 rows", 0, 0.2)

@@ -61,6 +61,12 @@ def findings_on(axis_type):
         gp.predict(gp.absorb(two, rows()[0], Y, weights), TEST),
         atol=1e-9,
     )
+    G = np.where(rows()[0] > 1, np.nan, np.cos(rows()[0]))
+    np.testing.assert_allclose(
+        describe(gp.absorb(start, X, y, gradients=G)),
+        describe(gp.absorb(start, *rows(), gradients=G)),
+        atol=1e-8,
+    )
     return {
         "collectives": COLLECTIVE.findall(compiled.as_text()),
         "absorbed": {call: describe(state) for call, state in states.items()},

@@ -1,5 +1,6 @@
 """The mean and variance of a prediction over a Gaussian input."""
 
+import functools
 import itertools
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from .. import means
+from .._base.control import recomputed
 from .._base.linalg import cholesky, identity_like, restrict
 from ..kernels import RBF
 from .contract import Method
@@ -16,13 +18,24 @@ from .state import State, points_of
 
 _MOST_GRID_POINTS, _MOST_NODES = 256, 24
 
+Moments = tuple[Array, Array]
 
-def moments_over(state: State, noise: bool, x: Array, covariance: Array) -> tuple[Array, Array]:
-    """Those of f, or with `noise` of a target, at an input of mean `x`."""
+
+def moments_over(state: State, noise: bool, X: Array, covariances: Array) -> Moments:
+    """Those of f, or with `noise` of a target, at inputs whose means are `X`."""
     method = state.model.method
     is_affine = type(method.mean) in (type(None), means.Constant, means.Linear)
     if type(method.kernel) is RBF and is_affine and (method.observation.uses_noise or not noise):
-        return method.moments(*_exactly(method, state, x, covariance), noise)
+        one_row = functools.partial(_exactly, method, state, *_forms(method, state))
+    else:
+        one_row = functools.partial(_by_sigma_points, method, state)
+    # Each row takes a matrix of the dictionary's size.
+    return lax.map(recomputed(lambda row: one_row(noise, *row)), (X, covariances))
+
+
+def _by_sigma_points(
+    method: Method, state: State, noise: bool, x: Array, covariance: Array
+) -> Moments:
     offsets, weights = (jnp.asarray(part, x.dtype) for part in _sigma_points(len(x)))
     forecast = method.predict(state, x[None] + offsets @ _root(covariance).T)
     mean, variance = jax.vmap(lambda *f: method.moments(*f, noise))(
@@ -59,7 +72,23 @@ def _root(covariance: Array) -> Array:
     return cholesky(covariance + jnp.diag(lax.stop_gradient(jitter) + limits.tiny**0.5))
 
 
-def _exactly(method: Method, state: State, x: Array, covariance: Array) -> tuple[Array, Array]:
+def _forms(method: Method, state: State) -> tuple[Array, Array]:
+    """A forecast's mean is linear in the kernel values, and its variance quadratic."""
+    slots, posterior = points_of(state).filled_inputs, state._posterior
+    unit = method.project(posterior, slots, jnp.eye(len(slots), dtype=state.dtype), state.num_seen)
+    quadratic = unit.uncertain @ unit.uncertain.T - unit.explained @ unit.explained.T
+    return unit.cross @ posterior.weights.T, quadratic
+
+
+def _exactly(
+    method: Method,
+    state: State,
+    weights: Array,
+    quadratic: Array,
+    noise: bool,
+    x: Array,
+    covariance: Array,
+) -> Moments:
     """The forecast from the kernel values' means, plus what their covariance adds.
 
     Their second moments would be shorter, but K^-1 would magnify the rounding in those.
@@ -95,12 +124,9 @@ def _exactly(method: Method, state: State, x: Array, covariance: Array) -> tuple
     cross = jnp.where(points.mask, method.observed(lambda Z: jnp.exp(log_mean(Z)), slots), 0)
     spread = restrict(method.observed_pairs(between, slots, slots), points.mask)
     centre = method.project(state._posterior, method.as_values(x[None]), cross[None], now)
-    # All else is linear in the kernel values, so unit ones give the matrices that act on them.
-    unit = method.project(state._posterior, slots, identity_like(spread), now)
-    weights = unit.cross @ state._posterior.weights.T
-    explained, uncertain = (jnp.sum(a * (spread @ a)) for a in (unit.explained, unit.uncertain))
     slopes = jax.jacfwd(lambda x: method.mean_of(x, points.outputs))(x).T
     tied = jnp.where(points.mask[:, None], method.observed(with_input, slots), 0)
     of_mean = (weights * (spread @ weights + 2 * tied @ slopes)).sum(axis=0)
     of_mean += (slopes * (covariance @ slopes)).sum(axis=0)
-    return centre.mean[0], jnp.maximum(centre.variance[0] + uncertain - explained + of_mean, 0)
+    variance = jnp.maximum(centre.variance[0] + jnp.sum(spread * quadratic) + of_mean, 0)
+    return method.moments(centre.mean[0], variance, noise)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._base.control import Output, compiled, is_eager, is_traced, recomputed
+from .._base.control import Output, compiled, is_eager, is_traced
 from .._base.linalg import per_row
 from .._base.rows import Data, pad
 from .._methods import State, draws
@@ -49,7 +49,7 @@ def predict(
                 "Uncertain inputs are predicted one by one. Leave out `full_cov=True`."
             )
         table = _with_covariances(X, covariances_for(state, input_covariance, X.shape[0]))
-        return _in_chunks(functools.partial(_uncertain, state, bool(noise)), table, state, most=8)
+        return _in_chunks(functools.partial(_uncertain, state, bool(noise)), table, state)
     if not full_cov:
         return _in_chunks(functools.partial(_marginals, state, bool(noise)), X, state)
     if noise and not state.model.method.observation.uses_noise:
@@ -96,13 +96,11 @@ def _padded(X: Array) -> Array:
     return pad(X, next((n for n in _PADDED_LENGTHS if n >= len(X)), whole_blocks))
 
 
-def _in_chunks(
-    function: Callable[[Array], Output], X: Array, *context: object, most: int = _BLOCK_ROWS
-) -> Output:
+def _in_chunks(function: Callable[[Array], Output], X: Array, *context: object) -> Output:
     """`function(X)`, outside a trace through a few shapes, so that any length compiles little."""
     if not is_eager(X, context) or len(X) == 0:
         return function(X)
-    parts = [function(_padded(X[i : i + most])) for i in range(0, len(X), most)]
+    parts = [function(_padded(X[i : i + _BLOCK_ROWS])) for i in range(0, len(X), _BLOCK_ROWS)]
     return jax.device_put(jax.tree.map(lambda *part: np.concatenate(part)[: len(X)], *parts))
 
 
@@ -132,8 +130,7 @@ def _with_covariances(X: Array, covariances: Array) -> Array:
 
 @functools.partial(compiled, static=(1,))
 def _uncertain(state: State, noise: bool, table: Array) -> tuple[Array, Array]:
-    """One row at a time, since each takes a matrix of the dictionary's size."""
-    return lax.map(recomputed(lambda row: moments_over(state, noise, row[0], row[1:])), table)
+    return moments_over(state, noise, table[:, 0], table[:, 1:])
 
 
 @functools.partial(compiled, static=(1,))
