@@ -17,7 +17,7 @@ import jaxgp_online as gp
 
 # The floating-point operations per row that each path cannot avoid, over capacity^2.
 UPDATE_FLOPS, GRADIENT_FLOPS, ABSORB_FLOPS = {"SOGP": 8, "POG": 4}, {"SOGP": 24, "POG": 8}, 4
-USUAL_CAPACITY = 200  # the nearest one to it also gets the paths that take long to compile
+USUAL_CAPACITY = 200  # it also gets the paths that take long to compile
 
 
 class Path(NamedTuple):
@@ -70,8 +70,7 @@ def paths(
     if options.precision != "float32":
         single = gp.init(model, X.shape[1], np.float32), X.astype(np.float32), y.astype(np.float32)
         yield "update in float32", path(direct(gp.update, *single), UPDATE_FLOPS[method], "float32")
-    usual = min(options.capacity, key=lambda other: abs(other - USUAL_CAPACITY))
-    if options.all_paths or capacity == usual:
+    if options.all_paths or options.tiny or capacity == USUAL_CAPACITY:
         yield "update in a caller's jit", path(jitted(gp.update, state, X, y), UPDATE_FLOPS[method])
         gradient = jax.value_and_grad(gp.objectives.prequential)
         yield "value and gradient", path(jitted(gradient, model, X, y), GRADIENT_FLOPS[method])

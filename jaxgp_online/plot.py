@@ -74,9 +74,10 @@ def posterior(
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, but got {level!r}.")
     x, y = _data(X, y)
-    inputs, targets, rows, mask = map(np.asarray, kept)
-    # Points that are no rows have no target, so they sit on the mean.
-    kept_x, kept_y = inputs[mask, 0], np.where(rows >= 0, targets, moments(inputs)[0])[mask]
+    inputs, targets, rows, mask = map(np.asarray, kept[:4])
+    # Points that are derivatives, or no rows, have no target, so they sit on the mean.
+    has_target = (rows >= 0) & (np.asarray(getattr(kept, "directions", -1)) < 0)
+    kept_x, kept_y = inputs[mask, 0], np.where(has_target, targets, moments(inputs)[0])[mask]
     grid = np.linspace(*(_span(np.r_[x, kept_x]) if limits is None else limits), _GRID_POINTS)
     mean, variance = map(np.asarray, moments(grid[:, None], noise))
     reach = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(variance)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import assert_trees_close, stream
 from scipy import stats
@@ -198,6 +199,12 @@ def test_gradients_cut_the_error_in_six_inputs_fivefold(seed):
         return np.mean((gp.predict(state, inputs[100:])[0] - values[100:]) ** 2)
 
     assert error(slopes[:100]) < error(None) / 5
+
+
+def test_a_plot_puts_derivatives_on_the_mean():
+    state, _ = gp.update(gp.init(gp.SOGP(k.RBF(), capacity=2), 1), [0.0], [1.1], gradients=[7.0])
+    marks = gp.plot.posterior(state, ax=Figure().add_subplot()).collections[-1].get_offsets()
+    assert_allclose(marks, [[0, 1.1], [0, 1.0]])
 
 
 class Rough(k.Kernel):
