@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtr
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.control import is_traced
-from .._base.parameters import whole_number
+from .._base.parameters import as_numbers, whole_number
 from .._base.rows import Data
 from .._frames import columns
 from .._frames.columns import Columns
 from .._methods import Dictionary, points_of
 from .._online import function, joint
 from .._online.fit import Prediction
-from .._online.learnt import Learnt
+from .._online.learnt import Learnt, Located
 from .._online.output import Output
 from .._online.settings import checked_retune
 from ..kernels import Constant, Kernel
@@ -131,6 +132,41 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             mean, variance = (_joined(parts, axis=-1) for parts in zip(*results, strict=True))
         return (mean, variance**0.5) if return_std else (mean, variance) if return_cov else mean
 
+    def predict_quantiles(self, X: Data, levels: Data) -> np.ndarray:
+        """The target's quantiles, of shape (rows, levels), and a last axis for several targets.
+
+        They take their shape from the errors on unseen rows, so they follow skew, heavy tails,
+        counts, bounds and a mass at zero. They never cross.
+        """
+        levels = checked_levels("Each of levels", levels, axes=1).reshape(-1)
+        parts = [own.quantiles(*moments, levels) for own, *moments in self._distributions(X)]
+        return _joined([part[..., None] for part in parts], axis=-1)
+
+    def predict_interval(self, X: Data, coverage: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """`(low, high)`, which the target falls below as often as above."""
+        half = checked_levels("coverage", coverage) / 2
+        ends = self.predict_quantiles(X, [0.5 - half, 0.5 + half])
+        return ends[:, 0], ends[:, 1]
+
+    def anomaly_score(self, X: Data, y: Data) -> np.ndarray:
+        """-log10 of each target's two-sided tail probability, or NaN where it is missing.
+
+        On ordinary rows, a score over 2 comes once in 100, and over 3 once in 1,000.
+        """
+        parts = self._distributions(X)
+        y, _ = columns.read_targets(y, len(parts[0][1]), self._learnt.targets)
+        return _surprises(parts, y)
+
+    def score_one(self, x: Data, y: Data) -> Any:
+        """`anomaly_score` for one row. Before any learning, it is 0."""
+        if "_learnt" not in vars(self):
+            return 0.0
+        learnt = self._newest()
+        cells = np.array([columns.read_one(x, learnt.inputs)[0]], np.float64)
+        y, _ = columns.read_targets(columns.as_one_row(y), 1, learnt.targets)
+        scores = _surprises(learnt.distributions(cells), y)[0]
+        return scores if scores.ndim else scores.item()
+
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """R^2, averaged over the targets. Each is scored on the rows where it is not missing."""
         predicted = self.predict(X)
@@ -174,15 +210,21 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     ) -> np.ndarray:
         """Joint posterior draws, of shape (rows, n_samples) or (rows, targets, n_samples).
 
-        They follow `predict(X, return_cov=True, noise=noise)`.
+        They are correlated as `predict(X, return_cov=True, noise=noise)` says. With the noise,
+        each row's draws follow its `predict_quantiles`; without, they are Gaussian.
         """
         check_is_fitted(self)
         learnt, count = self._newest(), whole_number("n_samples", n_samples)
         cells, _ = columns.read_inputs(self, X, learnt.inputs)
         rng = np.random.default_rng(seed_of(random_state))
-        return _joined(
-            [joint.draws(o, learnt.settings, cells, count, noise, rng) for o in learnt.outputs], 1
-        )
+        parts = [joint.draws(o, learnt.settings, cells, count, noise, rng) for o in learnt.outputs]
+        draws = np.concatenate(parts, axis=1)
+        for index, (own, mean, deviation) in enumerate(
+            learnt.distributions(cells) if noise else ()
+        ):
+            scores = (draws[:, index] - mean[:, None]) / (deviation[:, None] * own.spread)
+            draws[:, index] = own.quantiles(mean, deviation, ndtr(scores.clip(-8, 8)))
+        return _joined([draws], axis=1)
 
     def predict_function(self, *, noise: bool = True) -> function.Function:
         """A pure JAX function from X to (mean, variance), in the units of your data.
@@ -222,6 +264,11 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     def n_outliers_(self) -> Any:
         return self._each(lambda output: int(output.outliers))
 
+    def _distributions(self, X: Data) -> list[Located]:
+        check_is_fitted(self)
+        learnt = self._newest()
+        return learnt.distributions(columns.read_inputs(self, X, learnt.inputs)[0])
+
     def _explained(self, cells: np.ndarray, prediction: Prediction) -> tuple[np.ndarray, Any]:
         variance = prediction.variance()[:, 0] * self.calibration_
         return cells, (prediction.mean[:, 0], np.sqrt(variance))
@@ -241,6 +288,18 @@ def dictionary_of(regressor: OnlineGPRegressor) -> Dictionary:
     X = points.inputs if fit.metric is None else fit.metric.undo(points.inputs)
     targets = fit.baseline.restored(X, points.targets[:, None])[:, 0]
     return Dictionary(fit.unwarped(X), targets, points.numbers, points.mask)
+
+
+def checked_levels(name: str, levels: Data, axes: int = 0) -> np.ndarray:
+    values = as_numbers(name, levels, axes=axes)
+    if not np.all((values > 0) & (values < 1)):
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.9, but got {levels!r}.")
+    return values
+
+
+def _surprises(parts: list[Located], y: np.ndarray) -> np.ndarray:
+    pairs = zip(parts, y.T, strict=True)
+    return _joined([own.surprise(*moments, each)[:, None] for (own, *moments), each in pairs], -1)
 
 
 def _scaled(kernel: Kernel, factor: float) -> Kernel:

@@ -88,6 +88,9 @@ class RiverRegressor(_Adapter, base.Regressor):
     def predict_one(self, x: dict) -> Any:
         return self.regressor.predict_one(self._known(x))
 
+    def score_one(self, x: dict, y: Any) -> Any:
+        return self.regressor.score_one(self._known(x), y)
+
 
 class RiverClassifier(_Adapter, base.Classifier):
     """`OnlineGPClassifier` as a river estimator. The wrapped one is `classifier`."""

@@ -11,6 +11,7 @@ from .._base.parameters import warn
 from .._frames.columns import Columns
 from . import background, limits, streaming
 from .background import Job
+from .distribution import Distribution
 from .outliers import SENTINEL, ZEROS
 from .output import Output
 from .sets import ORDERED, learn_set
@@ -33,6 +34,7 @@ _WARNINGS = {
 }
 
 Batch = tuple[np.ndarray, np.ndarray, np.ndarray]  # cells, targets and weights
+Located = tuple[Distribution, np.ndarray, np.ndarray]  # with some rows' means and deviations
 
 
 class Learnt(NamedTuple):
@@ -105,6 +107,17 @@ class Learnt(NamedTuple):
     def with_news(self) -> "Learnt":
         pairs = zip(self.outputs, self._every_job, strict=True)
         return self._with(*zip(*(background.attended(*p, self.task) for p in pairs), strict=True))
+
+    def distributions(self, cells: np.ndarray) -> list[Located]:
+        """For each target."""
+        located = []
+        for output in self.outputs:
+            if output.fit is None:
+                raise ValueError("A target has had no value yet. Learn a row for it first.")
+            prediction = output.predict(self.settings, cells, calibrated=False)
+            moments = zip(prediction.mean.T, np.sqrt(prediction.variance()).T, strict=True)
+            located += [(output.tracker.distribution(i), *each) for i, each in enumerate(moments)]
+        return located
 
     def grown(self, keys: Sequence[Hashable]) -> "Learnt":
         """With further columns, which the rows so far lack, and so does a tuning in progress."""

@@ -151,7 +151,7 @@ class Output(NamedTuple):
                 scored = scored.extended(fit.scored(prediction, targets, weights)[valid & is_news])
             errors = np.vecdot(step.residual, step.residual) / y.shape[1]
             errors = tracker.errors.extended(np.where(is_news, errors, np.nan)[:, None])
-            tracker = Tracker(tracker.calibration, scored, errors)
+            tracker = Tracker(tracker.calibration, scored, errors, tracker.shape)
             if neighbours is not None:
                 entries = _entries(fit, X, numbers, y, precisions)[valid]
                 neighbours = neighbours.extended(entries, X.shape[1] + 1)

@@ -18,7 +18,7 @@ from .posterior import Posterior
 from .schedule import Schedule
 from .settings import Settings
 from .table import Table
-from .tracker import Tracker
+from .tracker import Shape, Tracker
 
 RECORDS = STATES | {
     "Learnt": Record.of(Learnt, "settings inputs targets outputs warned classes class_weights"),
@@ -46,7 +46,8 @@ RECORDS = STATES | {
         Correction, "metric shapes noise trust levels prior_rows usual_variance least_noise"
     ),
     "Link": Record.of(Link, "slopes biases floors"),
-    "Tracker": Record.of(Tracker, "calibration scored errors"),
+    "Tracker": Record.of(Tracker, "calibration scored errors shape"),
+    "Shape": Record.of(Shape, "rows extent"),
     "Fence": Record.of(Fence, "low high reach spread run last"),
     "Schedule": Record.of(Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at"),
 }

@@ -86,13 +86,15 @@ def retuned(output: Output, settings: Settings, *, forced: bool = False) -> Outp
 def adopted(output: Output, settings: Settings, tuned: Tuned) -> Output:
     fit, trial, fence, kept = tuned[:4]
     rows, before = kept.rows, output.kept.rows
-    scored = fit.scored(tuned.prediction, *rows.take(tuned.slots)[1:3])
+    y = fit.baseline.outputs(rows.targets[rows.valid])
     if output.fit is None:
         errors = np.mean(trial.errors.residual[rows.valid] ** 2, axis=1, keepdims=True)
     else:
         errors = output.tracker.errors.values
+    extent = np.array([np.fmin.reduce(y), np.fmax.reduce(y)])
     # A classifier's link was tuned on the variances as they are.
-    tracker = Tracker.of(scored[:0] if settings.classifies else scored, errors)
+    scored = np.zeros((0, 3 * y.shape[1])) if settings.classifies else tuned.scored()
+    tracker = Tracker.of(scored, errors, extent)
     judged = before.valid[before.numbers >= rows.numbers[0]]
     outliers = max(output.outliers - int(np.sum(~judged)), 0) + int(np.sum(~rows.valid))
     new = output._replace(kept=kept, fit=fit, posterior=trial.posterior, tracker=tracker)

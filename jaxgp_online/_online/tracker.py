@@ -1,9 +1,11 @@
 """What the latest errors say: how wide the intervals should be, and when errors last jumped."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
+from .distribution import Distribution
 from .scoring import calibration_of, errors_in
 from .table import Table
 
@@ -12,16 +14,27 @@ _CALIBRATION_ROWS, _LEAST_ROWS = 1536, 16
 _USUAL_ROWS, _LATEST_ROWS = 512, 1536
 
 
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """What the distributions are made from. It stays the same from one review to the next."""
+
+    rows: int  # the first so many of the scored ones
+    extent: np.ndarray  # the lowest and the highest kept targets at the last tuning
+    cache: dict[int, Distribution] = dataclasses.field(default_factory=dict)
+
+
 class Tracker(NamedTuple):
     calibration: np.ndarray  # multiplies each output's variances
     scored: Table  # of some rows before they were learnt: the means, variances and targets
     errors: Table  # the dictionary's squared error on each row, or NaN where that says nothing
+    shape: Shape
 
     @classmethod
-    def of(cls, scored: np.ndarray, errors: np.ndarray) -> "Tracker":
+    def of(cls, scored: np.ndarray, errors: np.ndarray, extent: np.ndarray) -> "Tracker":
         """At a tuning. The latest errors become the usual ones."""
         calibration = calibration_of(errors_in(scored).scores)
-        return cls(calibration, Table(scored), Table(errors[-_USUAL_ROWS:].copy()))
+        tables = Table(scored), Table(errors[-_USUAL_ROWS:])
+        return cls(calibration, *tables, Shape(0, extent)).reviewed()
 
     def reviewed(self) -> "Tracker":
         """After a block. The intervals follow the scores since they last changed."""
@@ -33,7 +46,16 @@ class Tracker(NamedTuple):
             calibration = calibration_of(scores[-(count or 0) :])
         # The usual errors stay, so that a rise shows however slow it is.
         errors = np.delete(errors, slice(_USUAL_ROWS, -_LATEST_ROWS), axis=0)
-        return Tracker(calibration, Table(scored.copy()), Table(errors))
+        shape = Shape(len(scored), self.shape.extent)
+        return Tracker(calibration, Table(scored.copy()), Table(errors), shape)
+
+    def distribution(self, output: int) -> Distribution:
+        rows, extent, cache = self.shape.rows, self.shape.extent[:, output], self.shape.cache
+        if output not in cache:
+            some = self.scored.values[:rows, output :: len(self.calibration)]
+            mean, variance, y = some[~np.isnan(some[:, 2])].T
+            cache[output] = Distribution.of(mean, variance, y, self.calibration[output], extent)
+        return cache[output]
 
     def since(self, count: int) -> "Tracker":
         """With the errors of the last `count` rows as the usual ones."""

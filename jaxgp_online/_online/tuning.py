@@ -18,7 +18,7 @@ from .kriging import Queries, tune_correction
 from .link import Link, for_each_class
 from .outliers import Fence
 from .posterior import Posterior
-from .scoring import Errors, errors_in, lead
+from .scoring import Errors, calibration_of, errors_in, lead
 from .search import EXACT_ROWS, Hypers, search_exactly, search_sparsely
 from .settings import AUTO, Settings
 from .tracker import MOST_SCORED
@@ -47,6 +47,17 @@ class Tuned(NamedTuple):
     prediction: Prediction  # of those
     exact: "Exact"
     arrivals: np.ndarray  # each kept row's number, before a set was shuffled
+
+    def scored(self) -> np.ndarray:
+        """For a tracker: further rows, less the flattery of a search that saw them, then the fair."""
+        rows, others = self.kept.rows, np.setdiff1d(self.trial.unseen.slots, self.slots)
+        fair = self.fit.scored(self.prediction, *rows.take(self.slots)[1:3])
+        if not len(others := others[max(len(others) + len(fair) - MOST_SCORED, 0) :]):
+            return fair
+        more = self.fit.scored(self.predict(others), *rows.take(others)[1:3])
+        own, true = (calibration_of(errors_in(each).scores) for each in (more, fair))
+        np.split(more, 3, axis=1)[1][:] *= np.minimum(own / true, 1)
+        return np.concatenate([more, fair])
 
 
 class Exact(NamedTuple):

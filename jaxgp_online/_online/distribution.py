@@ -1,0 +1,177 @@
+"""The whole distribution of a target, from the errors on rows that the fit had not seen.
+
+A query borrows the standardised errors of the rows whose means and deviations rank nearest its own.
+They are held as a rising function of a normal score, which goes on into tails that all rows share.
+A value that many rows take exactly, such as zero, keeps its own share of the probability.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri
+
+_MEAN_CELLS, _DEVIATION_CELLS = 32, 8
+_DEVIATION_WEIGHT = 0.5
+_NEAREST_ROWS = (96, 256)  # the fewest and the most
+_EDGE = 1.9  # the normal score beyond which a cell has too few rows to tell
+_SCORES = np.linspace(-_EDGE, _EDGE, 39)
+_NORMAL_ROWS = 24  # with so many errors, a cell is half way from the Gaussian to their own shape
+_SURE_ROWS = 64  # that it takes to believe in a bound, in whole numbers or in a shared value
+_SHARED = 0.05
+
+
+class Distribution(NamedTuple):
+    """For one output. Arguments have a first axis for the rows, and deviations are uncalibrated."""
+
+    mean_edges: np.ndarray
+    deviation_edges: np.ndarray
+    knots: np.ndarray  # for each cell, the standardised error at each of the scores
+    tails: np.ndarray  # below and above: the slope, and the rate at which that grows
+    atoms: np.ndarray  # the shared values, in order
+    masses: np.ndarray  # for each cell, the probability of those up to each, from none on
+    bounds: tuple[float, float]
+    reach: tuple[float, float]  # of the means that the bounds are known to hold for
+    is_whole: bool
+    spread: float  # the calibrated deviation over the uncalibrated
+
+    @classmethod
+    def of(
+        cls,
+        mean: np.ndarray,
+        variance: np.ndarray,
+        y: np.ndarray,
+        calibration: float,
+        extent: np.ndarray,
+    ) -> "Distribution":
+        """From some rows' predictions and targets, and the lowest and highest target of all."""
+        deviation, is_sure = np.sqrt(variance), len(y) >= _SURE_ROWS
+        values, counts = np.unique(y, return_counts=True)
+        atoms = values[(counts > _SHARED * len(y) + 1) & is_sure]
+        errors, is_free = (y - mean) / deviation, ~np.isin(y, atoms)
+        edges, cells = _cells(mean, deviation)
+        normal = _SCORES * calibration**0.5
+        knots = np.array([_knots(errors[rows][is_free[rows]], normal) for rows in cells])
+        shares = (y[cells][..., None] == atoms).sum(axis=1) / (cells.shape[1] + 0.5)
+        masses = np.pad(shares.cumsum(axis=1), ((0, 0), (1, 0)))
+
+        low, high = np.min(y, initial=extent[0]), np.max(y, initial=extent[1])
+        bounds = _bounds(low, high, atoms) if is_sure and low < high else (-np.inf, np.inf)
+        reach = np.min(mean, initial=bounds[0]), np.max(mean, initial=bounds[1])
+        is_whole = is_sure and not (y % 1).any()
+        new = cls(
+            *edges,
+            knots,
+            np.zeros((2, 2)),
+            atoms,
+            masses,
+            bounds,
+            reach,
+            is_whole,
+            calibration**0.5,
+        )
+        own, errors = knots[new._cell(mean, deviation)][is_free], errors[is_free]
+        beyond = (errors[:, None] - own[:, [0, -1]]) / _half_widths(own) * [-1, 1]
+        return new._replace(tails=np.array([_tail(side[side > 0]) for side in beyond.T]))
+
+    def quantiles(self, mean: np.ndarray, deviation: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Of shape (rows, levels). The levels are the same for all rows, or have a row for each."""
+        cell, result = self._cell(mean, deviation), np.inf
+        # Levels that all rows share are looked up once for each cell, if that is less work.
+        by_cell = levels.ndim == 1 and len(mean) > len(self.knots)
+        knots, masses = (part if by_cell else part[cell] for part in (self.knots, self.masses))
+        # The quantile is the least value that reaches the level with the help of the atoms up to it.
+        for atom, mass in zip(np.r_[-np.inf, self.atoms], masses.T, strict=True):
+            rest = ((levels - mass[:, None]) / (1 - masses[:, -1:])).clip(0, 1)
+            errors = self._error_at(knots, ndtri(rest))
+            values = mean[:, None] + deviation[:, None] * (errors[cell] if by_cell else errors)
+            result = np.minimum(result, np.maximum(atom, values))
+        # A trend that has carried the mean well past a bound has left the rows that showed it.
+        low = np.where(mean + 3 * deviation < self.reach[0], -np.inf, self.bounds[0])
+        high = np.where(mean - 3 * deviation > self.reach[1], np.inf, self.bounds[1])
+        result = np.clip(result, low[:, None], high[:, None])
+        return np.round(result) + 0 if self.is_whole else result
+
+    def surprise(self, mean: np.ndarray, deviation: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """-log10 of twice the probability of the tail that reaches to `y`."""
+        cell, logs = self._cell(mean, deviation), []
+        knots, masses, rows = self.knots[cell], self.masses[cell], np.arange(len(y))
+        below, up_to = (masses[rows, np.searchsorted(self.atoms, y, s)] for s in ("left", "right"))
+        for sign, mass in ((1, up_to), (-1, masses[:, -1] - below)):
+            score = self._score_of(knots, (y + sign * self.is_whole / 2 - mean) / deviation)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                logs.append(
+                    np.logaddexp(np.log(mass), np.log1p(-masses[:, -1]) + log_ndtr(sign * score))
+                )
+        return np.maximum(-(np.minimum(*logs) + np.log(2)) / np.log(10), 0)
+
+    def _cell(self, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+        place = np.searchsorted(self.mean_edges, mean) * _DEVIATION_CELLS
+        return place + np.searchsorted(self.deviation_edges, deviation)
+
+    def _error_at(self, knots: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        place = (scores.clip(-_EDGE, _EDGE) + _EDGE) / (_SCORES[1] - _SCORES[0])
+        first = np.minimum(place.astype(int), len(_SCORES) - 2)
+        low, high = (np.take_along_axis(knots, first + step, axis=1) for step in (0, 1))
+        side = (scores > 0).astype(int)
+        (slope, growth), beyond = (
+            np.moveaxis(self.tails[side], -1, 0),
+            np.maximum(abs(scores) - _EDGE, 0),
+        )
+        width = np.take_along_axis(_half_widths(knots), side, axis=1)
+        tail = np.copysign(width * slope * np.expm1(growth * beyond) / growth, scores)
+        return low + (place - first) * (high - low) + tail
+
+    def _score_of(self, knots: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """The inverse of `_error_at`, for one error in each row."""
+        inner = ((errors[:, None] - knots[:, :-1]) / np.diff(knots)).clip(0, 1).sum(axis=1)
+        beyond = np.maximum(
+            (errors[:, None] - knots[:, [0, -1]]) / _half_widths(knots) * [-1, 1], 0
+        )
+        slope, growth = self.tails.T
+        tails = np.log1p(growth * beyond / slope) / growth
+        return inner * (_SCORES[1] - _SCORES[0]) - _EDGE + tails[:, 1] - tails[:, 0]
+
+
+def _cells(mean: np.ndarray, deviation: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """The edges of a grid of ranks, and for each cell the rows nearest its centre."""
+    edges, gaps = [], []
+    for values, count in ((mean, _MEAN_CELLS), (deviation, _DEVIATION_CELLS)):
+        edges.append(np.quantile(values if len(values) else [0], np.arange(1, count) / count))
+        ranks = (np.argsort(np.argsort(values)) + 0.5) / max(len(values), 1)
+        gaps.append((ranks - (np.arange(count)[:, None] + 0.5) / count) ** 2)
+    distances = np.concatenate(gaps[0][:, None] + _DEVIATION_WEIGHT**2 * gaps[1])
+    if (count := np.clip(len(mean) // 6, *_NEAREST_ROWS)) >= len(mean):
+        return edges, distances.argsort(axis=1)
+    return edges, distances.argpartition(count, axis=1)[:, :count]
+
+
+def _bounds(low: float, high: float, atoms: np.ndarray) -> tuple[float, float]:
+    """An extreme that rows pile up at is a bound. So is 0, and for a share 1, if none is past it."""
+    lower = low if low in atoms else 0 if low >= 0 else -np.inf
+    is_share = low >= 0 and 0.9 < high <= 1
+    return lower, high if high in atoms else 0 if high <= 0 else 1 if is_share else np.inf
+
+
+def _knots(errors: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    if not len(errors):
+        return normal
+    own = np.interp(
+        ndtr(_SCORES), np.arange(1, len(errors) + 1) / (len(errors) + 1), np.sort(errors)
+    )
+    return own + (normal - own) / (1 + (len(errors) / _NORMAL_ROWS) ** 2)
+
+
+def _half_widths(knots: np.ndarray) -> np.ndarray:
+    """Below and above the median. A side that a bound squeezes may still have a tail."""
+    halves = np.abs(knots[:, [0, -1]] - knots[:, [len(_SCORES) // 2]])
+    return 0.8 * halves + 0.2 * halves[:, ::-1]
+
+
+def _tail(beyond: np.ndarray) -> tuple[float, float]:
+    """The likeliest slope and growth for errors so far beyond the last knot, in half widths."""
+    logs, growth = np.meshgrid(np.linspace(-2, 3, 41), np.linspace(1e-3, 2.5, 26))
+    slope = np.exp(logs) / _EDGE  # a Gaussian has a log of 0, and no growth
+    stretch = np.log1p((growth / slope)[..., None] * beyond)
+    losses = np.sum((_EDGE + stretch / growth[..., None]) ** 2 / 2 + stretch, axis=-1)
+    best = np.argmin(losses + len(beyond) * logs + 2 * logs**2 + growth**2)
+    return slope.flat[best], growth.flat[best]
