@@ -15,7 +15,7 @@ _DEVIATION_WEIGHT = 0.5
 _NEAREST_ROWS = (96, 256)  # the fewest and the most
 _EDGE = 1.9  # the normal score beyond which a cell has too few rows to tell
 _SCORES = np.linspace(-_EDGE, _EDGE, 39)
-_NORMAL_ROWS = 24  # with so many errors, a cell is half way from the Gaussian to their own shape
+_PRIOR_ROWS = 24  # with so many errors, a shape is half way from its prior to theirs
 _SURE_ROWS = 64  # that it takes to believe in a bound, in whole numbers or in a shared value
 _SHARED = 0.05
 
@@ -46,18 +46,19 @@ class Distribution(NamedTuple):
         """From some rows' predictions and targets, and the lowest and highest target of all."""
         deviation, is_sure = np.sqrt(variance), len(y) >= _SURE_ROWS
         values, counts = np.unique(y, return_counts=True)
-        atoms = values[(counts > _SHARED * len(y) + 1) & is_sure]
+        is_whole, is_atom = is_sure and not (y % 1).any(), counts > _SHARED * len(y) + 1
+        is_atom[1:-1] &= not is_whole  # rounding gives the counts in between their shares
+        atoms = values[is_atom & is_sure]
         errors, is_free = (y - mean) / deviation, ~np.isin(y, atoms)
         edges, cells = _cells(mean, deviation)
-        normal = _SCORES * calibration**0.5
-        knots = np.array([_knots(errors[rows][is_free[rows]], normal) for rows in cells])
+        pooled = _knots(errors[is_free], _SCORES * calibration**0.5)
+        knots = np.array([_knots(errors[rows][is_free[rows]], pooled) for rows in cells])
         shares = (y[cells][..., None] == atoms).sum(axis=1) / (cells.shape[1] + 0.5)
         masses = np.pad(shares.cumsum(axis=1), ((0, 0), (1, 0)))
 
         low, high = np.min(y, initial=extent[0]), np.max(y, initial=extent[1])
         bounds = _bounds(low, high, atoms) if is_sure and low < high else (-np.inf, np.inf)
         reach = np.min(mean, initial=bounds[0]), np.max(mean, initial=bounds[1])
-        is_whole = is_sure and not (y % 1).any()
         new = cls(
             *edges,
             knots,
@@ -152,13 +153,13 @@ def _bounds(low: float, high: float, atoms: np.ndarray) -> tuple[float, float]:
     return lower, high if high in atoms else 0 if high <= 0 else 1 if is_share else np.inf
 
 
-def _knots(errors: np.ndarray, normal: np.ndarray) -> np.ndarray:
+def _knots(errors: np.ndarray, prior: np.ndarray) -> np.ndarray:
     if not len(errors):
-        return normal
+        return prior
     own = np.interp(
         ndtr(_SCORES), np.arange(1, len(errors) + 1) / (len(errors) + 1), np.sort(errors)
     )
-    return own + (normal - own) / (1 + (len(errors) / _NORMAL_ROWS) ** 2)
+    return own + (prior - own) / (1 + (len(errors) / _PRIOR_ROWS) ** 2)
 
 
 def _half_widths(knots: np.ndarray) -> np.ndarray:

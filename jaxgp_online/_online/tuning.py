@@ -49,7 +49,7 @@ class Tuned(NamedTuple):
     arrivals: np.ndarray  # each kept row's number, before a set was shuffled
 
     def scored(self) -> np.ndarray:
-        """For a tracker: further rows, less the flattery of a search that saw them, then the fair."""
+        """For a tracker: the fair rows, and more, less the flattery of a search that saw them."""
         rows, others = self.kept.rows, np.setdiff1d(self.trial.unseen.slots, self.slots)
         fair = self.fit.scored(self.prediction, *rows.take(self.slots)[1:3])
         if not len(others := others[max(len(others) + len(fair) - MOST_SCORED, 0) :]):
@@ -57,7 +57,7 @@ class Tuned(NamedTuple):
         more = self.fit.scored(self.predict(others), *rows.take(others)[1:3])
         own, true = (calibration_of(errors_in(each).scores) for each in (more, fair))
         np.split(more, 3, axis=1)[1][:] *= np.minimum(own / true, 1)
-        return np.concatenate([more, fair])
+        return np.concatenate([more, fair])[np.argsort(np.r_[others, self.slots])]
 
 
 class Exact(NamedTuple):
