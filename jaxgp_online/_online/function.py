@@ -88,7 +88,7 @@ def _function_of(output: Output, settings: Settings, noise: bool, full_cov: bool
         points, _, y, weights = np.split(table.values, [width + 1, 2 * width + 1, -1], axis=1)
         y = np.where(np.isnan(y), fitted, y)
         rows = _Rows(
-            index.table.values.T, points, fitted, y, weights[:, 0], np.float64(output.seen)
+            index.exact.values.T, points, fitted, y, weights[:, 0], np.float64(output.seen)
         )
     bare = fit._replace(encoding=None)  # type: ignore[arg-type]
     wide = _Snapshot(bare, state, output.tracker.calibration, rows)
