@@ -13,7 +13,7 @@ from matplotlib.image import imread
 import jaxgp_online as gp
 from jaxgp_online._command import comparison, figure, output, problem, tuning
 from jaxgp_online._command.main import main
-from jaxgp_online._tables.table import Table
+from jaxgp_online._command.table import Table
 
 RANDOM = np.random.default_rng(0)
 # The stream has the sinc task's shape, so that both runs share their compilations.
@@ -152,10 +152,11 @@ def test_several_inputs_get_learning_curves_in_the_targets_units():
 
 
 def test_text_dates_and_gaps_become_features():
-    days = np.arange(ROWS).astype("M8[D]").astype("M8[us]")
+    days = np.arange(ROWS) * 86_400.0
     side = np.array(["1", "2"], object)[np.arange(ROWS) % 2]
     columns = {"day": days, "side": side, "size": np.r_[np.nan, X[1:, 0]]}
-    task = problem.from_table("", Table(columns, Y, "y", []), None)
+    kinds = {"day": "date", "side": "category"}
+    task = problem.from_table("", Table(columns, Y, "y", [], kinds), None)
     assert task.input_names == ["day", "side", "size"]
     assert task.X.shape[1] > 3 and np.isfinite(task.X).all()
     assert task.X[:, 3:].std(axis=0) == pytest.approx(1)

@@ -11,10 +11,11 @@ import sys
 import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 from regressor_cases import CAPACITY, X_TEST, X, error, fitted, moments, regressor, truth, y
 
 import jaxgp_online as gp
-from jaxgp_online._command import cache, console, learn
+from jaxgp_online._command import cache, console, learn, predict
 from jaxgp_online._command.main import main
 from jaxgp_online._command.record import Errors, Mistakes
 from jaxgp_online._estimators.base import input_kinds
@@ -307,3 +308,44 @@ def test_compiled_programs_are_kept_in_a_folder_of_the_users_own(tmp_path, monke
     assert settings["jax_compilation_cache_dir"] == str(tmp_path / "jaxgp-online")
     assert settings["jax_persistent_cache_min_compile_time_secs"] == 0
     assert os.name == "nt" or (tmp_path / "jaxgp-online").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("damage", ["cut short", "no time of use"])
+def test_the_cache_recovers_from_a_damaged_entry_and_says_so(tmp_path, monkeypatch, damage):
+    def compiling(size):
+        """What the command says on stderr, if its work is to compile one small program."""
+        monkeypatch.setattr(predict, "run", lambda _: jax.jit(lambda x: x + 1)(np.ones(size)))
+        return run("predict", "-", "--model", "m.gp")[2]
+
+    settings = {
+        name: jax.config.values[name] for name in ("jax_compilation_cache_dir", *cache._SETTINGS)
+    }
+    try:
+        jax.config.update("jax_compilation_cache_dir", str(folder := tmp_path / "cache"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compilation_cache.reset_cache()
+        assert compiling(1) == ""
+        (entry,) = folder.glob("*-cache")
+        if damage == "cut short":
+            entry.write_bytes(entry.read_bytes()[:50])
+        else:
+            next(folder.glob("*-atime")).unlink()
+        size = 1 if damage == "cut short" else 2
+        assert "persistent compilation cache" in compiling(size)
+        assert compiling(size) == ""
+        assert [entry.stat().st_size > 50 for entry in folder.glob("*-cache")] == [True] * size
+    finally:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+
+def test_a_read_only_model_is_not_replaced(saved):
+    before = saved.read_bytes()
+    saved.chmod(0o444)
+    (saved.parent / "rows.csv").write_text(table(DATA, slice(4)))
+    status, _, err = run("learn", "rows.csv", "--model", saved)
+    assert (status, "read-only" in err) == (2, True)
+    with pytest.raises(PermissionError, match="read-only"):
+        gp.save(saved, regressor())
+    assert saved.read_bytes() == before

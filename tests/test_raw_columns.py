@@ -106,7 +106,7 @@ def test_a_new_category_widens_the_interval_until_it_is_learnt():
     ],
 )
 def test_times_are_seconds(hour):
-    assert read_column(hour, UNKNOWN)[0] == [3600]
+    assert read_column(hour, UNKNOWN)[0] == pytest.approx([3600])
 
 
 def test_identifiers_and_rare_categories_do_not_give_the_target_away():

@@ -8,12 +8,15 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from jaxgp_online._tables import reader, roles
-from jaxgp_online._tables.cells import TableError
+from jaxgp_online._command import roles
+from jaxgp_online._command.table import read_table
+from jaxgp_online._frames import times
+from jaxgp_online._tables import parquet, reader
+from jaxgp_online._tables.notes import TableError
 from jaxgp_online._tables.reader import Spelling, open_table
-from jaxgp_online._tables.table import read_table
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 CLEAN = "a,b,y\n1.5,-2,1200.25\n2.5,4,30\n0.125,6,-7.5\n"
@@ -47,7 +50,14 @@ def rows(table):
 
 
 def first(table):
-    return next(iter(table.inputs.values()))
+    return column(table, next(iter(table.inputs)))
+
+
+def column(table, name):
+    values = table.inputs[name]
+    if table.kinds.get(name) == "date":
+        return np.rint(times.unpacked(values)[0] * 1e6).astype("M8[us]")
+    return values
 
 
 SAME = {
@@ -72,6 +82,9 @@ SAME = {
     "blank rows": "\n" + CLEAN.replace("\n", "\n \n,,\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators in data": "a,b,y\n" + BODY.replace("\n", ",\n"),
+    "currency": CLEAN.replace("1200.25", '"$1,200.25"').replace("-7.5", "-$7.5"),
+    "currency after": EUROPEAN.replace("1200,25", "1.200,25\xa0€").replace("-7,5", "(7,5 €)"),
+    "percent": CLEAN.replace("1.5", "150%").replace("0.125", "12.5 %"),
     "commented header": "# " + CLEAN,
     "commented header and spaces": "# " + CLEAN.replace(",", " "),
 }
@@ -105,6 +118,14 @@ def test_other_spellings_give_the_clean_result(read, content):
         ("0,1,2\n" + BODY, "line 1 as the header"),
         ("a,2023,2024\n" + BODY, "line 1 as the header"),
         (",a,b,y\n0,1.5,-2,1200.25\n1,2.5,4,30\n2,0.125,6,-7.5\n", "row numbers"),
+        (",a,b,y\n7,1.5,-2,1200.25\n3,2.5,4,30\n12,0.125,6,-7.5\n", "row numbers"),
+        ("Unnamed: 0,a,b,y\n3,1.5,-2,1200.25\n5,2.5,4,30\n6,0.125,6,-7.5\n", "row numbers"),
+        ("Jan-24,25%,y\n" + BODY, "line 1 as the header"),
+        *[
+            ((CLEAN[:cut] + "\ufeffa,b,y\n" + CLEAN[-13:]).encode(encoding), "line 4: not data")
+            for encoding in ("utf-8-sig", "utf-16")
+            for cut in (-13, -14)  # The first file may lack its last line end.
+        ],
         ("t,a,b,y\n" + "".join(f",{r}\n" for r in BODY.split()), "'t': it holds no values"),
         (CLEAN + "Mean,8,1222.75\n,,\n", "line 5: not data"),
     ],
@@ -116,7 +137,9 @@ def test_what_is_left_out_is_noted(read, content, note):
     assert table.target_name in ("y", "column 3", "2", "2024")
 
 
-@pytest.mark.parametrize("gap", ["", "NA", "n/a", "NaN", "-inf", "1e999", "?", "#DIV/0!"])
+@pytest.mark.parametrize(
+    "gap", ["", "NA", "n/a", "NaN", "-inf", "1e999", "?", "#DIV/0!", "#SPILL!", "#####"]
+)
 def test_a_missing_input_is_kept_and_a_missing_target_is_not(read, gap):
     table = read(f"a,b,y\n{gap},1,1\n\n{BODY}1,1,{gap}\n")
     np.testing.assert_array_equal(rows(table), [[np.nan, 1, 1], *VALUES])
@@ -153,9 +176,11 @@ def test_truths_are_numbers_in_any_case(read):
 
 def test_times_of_day_and_durations(read):
     cells = ["06:30", "6:30 PM", "NA", "0:00:01.5", "36:00:00", "2 days 01:00:00"]
+    cells += ["2 days", "1.5 hours", "-1 days +23:00:00", "1h 30min"]
     table = read("t,y\n" + "".join(f"{cell},1\n" for cell in cells))
     seconds = [6.5 * 3600, 18.5 * 3600, np.nan, 1.5, 36 * 3600, 49 * 3600]
-    np.testing.assert_array_equal(first(table) / np.timedelta64(1, "s"), seconds)
+    seconds += [48 * 3600, 5400, -3600, 5400]
+    np.testing.assert_array_equal(first(table), seconds)
 
 
 CITIES = "größe,city,y\n1,Zürich,1\n2,Genève,2\n3,Málaga €,3\n"
@@ -201,7 +226,8 @@ def test_an_unnamed_last_column_may_fill_late(read):
     [
         *[(c, "2024-01-31") for c in ("2024-01-31", "2024/1/31", "31/01/2024", "1/31/24")],
         *[(c, "2024-01-31") for c in ("31.01.2024", "31-Jan-24", "January 31, 2024")],
-        *[(c, "2024-03-01") for c in ("2024-03", "Mar 2024")],
+        *[(c, "2024-03-01") for c in ("2024-03", "Mar 2024", "Mar-24", "03/2024")],
+        ("1/31/45", "1945-01-31"),
         ("2024-01-31 06:30:15.5", "2024-01-31T06:30:15.5"),
         ("2024-01-31T06:00:00+02:00", "2024-01-31T04:00"),
         ("1/31/2024 6:00 PM", "2024-01-31T18:00"),
@@ -217,8 +243,8 @@ def test_dates_become_moments_in_utc(read, cell, moment):
 def test_date_order_comes_from_the_column_or_the_option(read):
     content = "d,y\n01/02/1970,1\n02/02/1970,2\n"
     february, january = np.array(["1970-02-01", "1970-01-02"], "M8")
-    assert first(read(content, day_first=True))[0] == february
-    assert first(read(content, day_first=False))[0] == january
+    assert first(read(content, date_order="dmy"))[0] == february
+    assert first(read(content, date_order="mdy"))[0] == january
     assert first(read(content + "13/02/1970,3\n"))[0] == february
     assert first(read(content + "02/13/1970,3\n"))[0] == january
 
@@ -269,6 +295,12 @@ def test_target_by_name_or_number(read):
         ("x;y\n900;1\n1.234;2\n", "line 3, column 'x': '1.234'.*--decimal"),
         ("d,y\n01/01/2024,1\n01/02/2024,2\n", "line 3, column 'd'.*--date-order"),
         ("d,y\n13/01/2024,1\n01/13/2024,2\n", "line 3, column 'd'.*not a valid date"),
+        ("a,b,c,y\n" + BODY, "header on line 1 has 4 names, but line 2 has 3 cells"),
+        ("x,y\n$1,1\n€2,2\n", "line 3, column 'x'.*currency"),
+        (
+            "born,y\n" + "".join(f"1/31/{year:02},1\n" for year in range(100)),
+            "column 'born'.*four-digit year",
+        ),
         ("d,y\n2023-02-28,1\n2023-02-29,2\n", "line 3, column 'd'.*not a valid date"),
     ],
     ids=lambda value: str(value)[:40],
@@ -293,16 +325,46 @@ def test_real_files_agree_with_numpy(name):
         header, *cells = csv.reader(file)
     table = read_table(str(DATA / name), Spelling())
     assert [*table.inputs, table.target_name] == header
-    columns = [*table.inputs.values(), table.targets]
+    columns = [*(column(table, name) for name in table.inputs), table.targets]
     for found, texts in zip(columns, zip(*cells, strict=True), strict=True):
         np.testing.assert_array_equal(found, np.array(texts, found.dtype))
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "polars"])
+def test_parquet_is_read_with_either_library(tmp_path, monkeypatch, library):
+    monkeypatch.setattr(parquet, "find_spec", lambda name: name == library)
+    monkeypatch.setattr(parquet, "_MOST_CELLS", 1)
+    when = pd.to_datetime(["2024-07-01 12:00", None, "2024-01-01 12:00"], utc=True)
+    frame = pd.DataFrame(
+        {
+            "when": when.tz_convert("Europe/Berlin"),
+            "shop": pd.Categorical(["1", "2", None]),
+            "wait": pd.to_timedelta(["-1h", "2D", None]),
+            "y": [1.234, 2.345, 1e-9],
+        },
+        index=[7, 3, 4],
+    )
+    frame.to_parquet(file := tmp_path / "table")
+    table = read_table(str(file), Spelling(decimal=","), "y")
+    assert table.kinds == {"when": "date", "shop": "category", "wait": "duration"}
+    np.testing.assert_array_equal(first(table), when.tz_localize(None))
+    assert times.unpacked(table.inputs["when"])[1].tolist() == [7200, 0, 3600]
+    assert table.inputs["shop"].tolist() == ["1", "2", None]
+    np.testing.assert_array_equal(table.inputs["wait"], [-3600, 172_800, np.nan])
+    assert (list(table.inputs), table.targets.tolist()) == (list(frame)[:3], frame["y"].tolist())
+    file.write_bytes(file.read_bytes()[:-20])
+    with pytest.raises(TableError, match="cannot read this Parquet file"):
+        read_table(str(file), Spelling())
+    monkeypatch.setattr(parquet, "find_spec", lambda name: None)
+    with pytest.raises(TableError, match="pip install pyarrow"):
+        read_table(str(file), Spelling())
 
 
 def streamed(path, kinds, **spelling):
     """The columns that a model with these `kinds` would be given to predict, by line."""
     with open_table(path, Spelling(**spelling), print, expected=kinds, every_row=True) as table:
         wanted = {column: kinds[name] for name, column in roles.match(table, list(kinds)).items()}
-        for lines, values in table.batches(wanted):
+        for lines, values, _ in table.batches(wanted):
             cells = (np.where(part == part, part, None).tolist() for part in values.values())
             yield from zip(lines.tolist(), *cells, strict=True)
 

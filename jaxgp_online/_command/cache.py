@@ -1,7 +1,9 @@
 """Keep compiled programs on disk, so that a second run does not compile them again."""
 
 import os
-import warnings
+import re
+from contextlib import suppress
+from pathlib import Path
 
 import jax
 import platformdirs
@@ -13,11 +15,10 @@ _SETTINGS = {
     "jax_persistent_cache_min_compile_time_secs": 0,
     "jax_compilation_cache_max_size": 2**30,  # It also makes JAX lock the folder.
 }
+_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([\w.-]+)'")
 
 
 def enable() -> None:
-    # A damaged entry is compiled again, which costs only time.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     settings: dict[str, object] = dict(_SETTINGS)
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         del settings["jax_compilation_cache_max_size"]  # Nothing is evicted from a user's folder.
@@ -35,3 +36,17 @@ def enable() -> None:
     for name, value in settings.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
+
+
+def repair(warning: str) -> None:
+    """Clear what JAX has warned of, since it never writes over an entry, even a damaged one."""
+    if not (fault := _FAULT.match(warning)):
+        return
+    folder = Path(jax.config.values["jax_compilation_cache_dir"])
+    with suppress(OSError):
+        if fault[1] == "reading":  # JAX names the program, and not which of its entries.
+            for entry in folder.glob(f"{fault[2]}-*"):
+                entry.unlink(missing_ok=True)
+        else:  # An entry whose time of use was never written stops every later write.
+            for entry in folder.glob("*-cache"):
+                entry.with_name(entry.name.removesuffix("cache") + "atime").touch()

@@ -7,7 +7,7 @@ from jaxgp_online._command import comparison, output, problem, tuning
 from jaxgp_online._command.console import CommandError, note, tell
 from jaxgp_online._command.options import spelling
 from jaxgp_online._command.problem import Problem
-from jaxgp_online._tables.table import read_table
+from jaxgp_online._command.table import read_table
 
 
 def run(options: argparse.Namespace) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxgp_online._estimators.baseline import MOST_CLASSES
-from jaxgp_online._tables.cells import TRUTHS, TableError
+from jaxgp_online._frames.text import TRUTHS
+from jaxgp_online._tables.notes import TableError
 
 
 class Labels:

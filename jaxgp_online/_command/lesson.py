@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from jaxgp_online._command import model
+from jaxgp_online._command import model, roles
 from jaxgp_online._command.console import note
+from jaxgp_online._command.examples import noting_gaps, noting_times, with_target
 from jaxgp_online._command.labels import Labels
 from jaxgp_online._estimators.base import input_kinds, target_names
-from jaxgp_online._tables import roles
-from jaxgp_online._tables.cells import TableError
-from jaxgp_online._tables.column import Column
-from jaxgp_online._tables.examples import noting_gaps, noting_times, with_target
-from jaxgp_online._tables.reader import Batch, Reader
+from jaxgp_online._tables.notes import TableError
+from jaxgp_online._tables.reader import Batch, Column, Reader
 
 _FEW_CLASSES = 10
+_WORDS = ("category", "truth")
 
 
 class Lesson:
@@ -27,7 +26,7 @@ class Lesson:
         self._reader, goes_on = reader, model.has_learnt(saved)
         self._targets = _find_targets(reader, target_names(saved) if goes_on else None, options)
         target = next(iter(self._targets.values()))
-        self._is_guess = saved is None and not options.classify and target.kind == "category"
+        self._is_guess = saved is None and not options.classify and target.kind in _WORDS
         wanted = options.classify if saved is None else is_classifier(saved)
         self.classifies: bool = wanted or self._is_guess
         self.titles = [column.name for column in self._targets.values()]
@@ -42,8 +41,9 @@ class Lesson:
         classes = saved.classes_.tolist() if goes_on and self.classifies else []
         self._labels = Labels(target.name, classes)
         is_text = isinstance(classes[0], str) if classes else target.kind != "number"
-        kind = "category" if self.classifies and is_text else "number"
-        self._kinds |= dict.fromkeys(self._targets.values(), kind)
+        for column in self._targets.values():
+            quantity = "duration" if column.kind == "duration" else "number"
+            self._kinds[column] = "category" if self.classifies and is_text else quantity
 
     def check(self) -> int:
         """Read every cell, so that a fault shows before any learning. Gives the rows to learn."""
@@ -75,7 +75,7 @@ class Lesson:
 
 
 def _target_kinds(classifies: bool) -> list[str]:
-    return ["number", "category", "date", "duration"] if classifies else ["number"]
+    return ["number", "duration", "date", *_WORDS] if classifies else ["number", "duration"]
 
 
 def _find_targets(

@@ -39,3 +39,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     tell(f"warning: {message}")
+    cache.repair(str(message))

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import jaxgp_online as gp
+from jaxgp_online._command import roles
 from jaxgp_online._command.console import CommandError, note
-from jaxgp_online._command.kinds import declared
 from jaxgp_online._estimators.base import input_kinds
-from jaxgp_online._tables import roles
-from jaxgp_online._tables.cells import TableError
-from jaxgp_online._tables.column import Column
-from jaxgp_online._tables.reader import Batch, Reader
+from jaxgp_online._frames.containers import Typed
+from jaxgp_online._tables.notes import TableError
+from jaxgp_online._tables.reader import Batch, Column, Reader
 
 Inputs = dict[Hashable, Column]  # by the model's names
 
@@ -56,4 +55,4 @@ def find_inputs(estimator: Any, reader: Reader, targets: Collection[Column] = ()
 
 
 def features(inputs: Inputs, batch: Batch, rows: slice = slice(None)) -> dict[Hashable, Any]:
-    return {name: declared(batch.values[column][rows]) for name, column in inputs.items()}
+    return {name: Typed(batch.values[c][rows], batch.kinds[c]) for name, c in inputs.items()}

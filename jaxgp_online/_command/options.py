@@ -10,6 +10,7 @@ from typing import NoReturn
 import jaxgp_online as gp
 from jaxgp_online._command import tuning
 from jaxgp_online._command.console import PROGRAM, printable
+from jaxgp_online._storage import atomic
 from jaxgp_online._tables.reader import Spelling
 
 # The flags of `learn` that set an estimator's options, by the option's name.
@@ -47,8 +48,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def spelling(options: argparse.Namespace) -> Spelling:
-    day_first = None if options.date_order is None else options.date_order == "dmy"
-    return Spelling(options.decimal, day_first, options.encoding)
+    return Spelling(options.decimal, options.date_order, options.encoding)
 
 
 def _learn(command: argparse.ArgumentParser) -> None:
@@ -182,6 +182,7 @@ def _writable(text: str) -> Path:
     path = Path(text)
     try:
         existed = path.is_symlink() or path.exists()
+        atomic.check_writable(path)
         path.open("ab").close()
         if not existed:
             path.unlink()

@@ -11,9 +11,9 @@ from sklearn.base import is_classifier
 
 from jaxgp_online._command import console, model
 from jaxgp_online._command.console import CommandError, inert, note
+from jaxgp_online._command.examples import noting_gaps
 from jaxgp_online._command.options import spelling
 from jaxgp_online._estimators.base import input_kinds, target_names
-from jaxgp_online._tables.examples import noting_gaps
 from jaxgp_online._tables.reader import open_table
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgp_online._command.console import CommandError
-from jaxgp_online._command.kinds import declared
-from jaxgp_online._tables.table import Table
+from jaxgp_online._command.table import Table
+from jaxgp_online._frames.containers import Typed
 
 SINC_CAPACITY = 17
 _SINC_TEST_ROWS = 20
@@ -39,7 +39,7 @@ class Scale(NamedTuple):
 class Problem:
     """Rows standardised on the stream alone, and the scales that undo it.
 
-    `X` has a column for each input, and then those derived from categories and dates.
+    `X` has a column for each input, and then those derived from categories, dates and gaps.
     """
 
     name: str
@@ -73,7 +73,7 @@ def from_table(name: str, table: Table, test_rows: int | None) -> Problem:
         )
     target = Scale.of(table.targets[:cut])
     y = target.standardise(table.targets)
-    features = _features(table.inputs, y[:cut])
+    features = _features(table, y[:cut])
     inputs = Scale.of(features[:cut])
     X, width = inputs.standardise(features), len(table.inputs)
     notes = table.notes + list(_input_notes(list(table.inputs), X[:cut, :width], X[cut:, :width]))
@@ -82,19 +82,20 @@ def from_table(name: str, table: Table, test_rows: int | None) -> Problem:
     return Problem(name, *split, inputs, target, *names, notes)
 
 
-def _features(columns: dict[str, np.ndarray], y: np.ndarray) -> np.ndarray:
+def _features(table: Table, y: np.ndarray) -> np.ndarray:
     """Every row, encoded as an estimator would after the rows of `y`, with times in days."""
-    if all(values.dtype == float and not np.isnan(values).any() for values in columns.values()):
+    columns, kinds = table.inputs, {name: table.kinds.get(name, "number") for name in table.inputs}
+    if not (table.kinds or any(np.isnan(values).any() for values in columns.values())):
         return np.column_stack(list(columns.values()))
     from jaxgp_online._features.encoding import as_features  # scikit-learn is slow to import
 
     stream, test = (
-        {name: declared(values[part]) for name, values in columns.items()}
+        {name: Typed(values[part], kinds[name]) for name, values in columns.items()}
         for part in (slice(len(y)), slice(len(y), None))
     )
     features = np.concatenate(as_features(stream, y, test))
     own, derived = np.hsplit(features, [len(columns)])
-    units = [_DAY if values.dtype.kind in "mM" else 1 for values in columns.values()]
+    units = [_DAY if kind in ("date", "duration") else 1 for kind in kinds.values()]
     return np.column_stack([own / units, derived[:, np.ptp(derived[: len(y)], axis=0) > 0]])
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._base.rows import Data, Rows
+from .._frames import times
 from .._frames.cells import CATEGORY, DATE, NUMBER, UNKNOWN
 from .._frames.columns import read_inputs
-from . import categories
+from . import categories, gaps
 from .categories import Categories
 
 _CYCLES = {"day": 86_400.0, "week": 7 * 86_400.0, "year": 365.2425 * 86_400}
@@ -19,7 +20,7 @@ _EXTRA_FEATURES = {CATEGORY: categories.FEATURES - 1, DATE: 2 * len(_CYCLES)}
 
 
 class Encoding(NamedTuple):
-    """Feature j comes from column j. The further features of categories and dates follow."""
+    """Feature j comes from column j. The further features of categories, dates and gaps follow."""
 
     kinds: tuple[str, ...]
     means: np.ndarray  # of each feature
@@ -30,6 +31,8 @@ class Encoding(NamedTuple):
     cycles: tuple[np.ndarray, ...] = ()  # which of the cycles each date column can show
     until: int = 0  # the first row that it was not made from
     absent: np.ndarray | None = None  # what a gap means in a column that is otherwise constant
+    flagged: tuple[int, ...] = ()  # the columns whose being missing is a feature
+    whole: tuple[int, ...] = ()  # those that had too few gaps to tell
 
     @classmethod
     def of(
@@ -45,7 +48,11 @@ class Encoding(NamedTuple):
         """
         blank = np.isnan(rows.inputs).all(axis=0)
         kinds = tuple(UNKNOWN if none else kind for none, kind in zip(blank, kinds, strict=True))
+        absent = _absent_values(rows.inputs, kinds)
+        may_flag = extras & np.isnan(absent) & ~np.isin(kinds, [CATEGORY, UNKNOWN])
+        flagged, whole = gaps.telling(rows, may_flag, np.array(kinds, str) != CATEGORY)
         width = len(kinds) + extras * sum(_EXTRA_FEATURES.get(kind, 0) for kind in kinds)
+        width += len(flagged)
         width = max(8, 2 ** (width - 1).bit_length()) if spare or not width else width
         of_kind = {kind: rows.inputs[:, np.array(kinds, str) == kind].T for kind in _EXTRA_FEATURES}
         bare = cls(
@@ -57,7 +64,9 @@ class Encoding(NamedTuple):
             tuple(Categories.of(c, rows.targets, rows.numbers) for c in of_kind[CATEGORY]),
             tuple(map(_cycles_in, of_kind[DATE])),
             int(rows.numbers.max()) + 1,
-            _absent_values(rows.inputs, kinds),
+            absent,
+            flagged,
+            whole,
         )
         X = bare._with_gaps(rows.inputs, rows.numbers)[0]
         centre = np.nanmean(X, axis=0)
@@ -98,10 +107,11 @@ class Encoding(NamedTuple):
         return self.features(cells)[0]
 
     def is_outdated(self, cells: np.ndarray) -> bool:
-        """Whether these rows have a column or a common category that it does not know."""
+        """Whether these rows have a column, a common category or common gaps that are new."""
         kinds = np.array(self.kinds + (UNKNOWN,) * (cells.shape[1] - len(self.kinds)), str)
         tables = zip(self.categories, cells[:, kinds == CATEGORY].T, strict=True)
         woken = not np.isnan(cells[:, kinds == UNKNOWN]).all()
+        woken = woken or gaps.are_common(cells[:, list(self.whole)])
         return woken or any(table.lacks_a_common_one(column) for table, column in tables)
 
     def _with_gaps(self, cells: np.ndarray, numbers: np.ndarray | None) -> tuple[Data, Data]:
@@ -120,9 +130,10 @@ class Encoding(NamedTuple):
                 first[:, index] = features[:, 0]
                 extras.append(features[:, 1:])
             elif kind == DATE:
-                extras.append(_phases(cells[:, index]) * np.tile(next(cycles), 2))
-        spare = np.zeros((len(cells), len(self.means)))
-        return np.column_stack([first, *extras, spare])[:, : len(self.means)], missing
+                first[:, index], ahead = times.unpacked(cells[:, index])
+                extras.append(_phases(first[:, index] + ahead) * np.tile(next(cycles), 2))
+        flags, spare = missing[:, list(self.flagged)], np.zeros((len(cells), len(self.means)))
+        return np.column_stack([first, *extras, flags, spare])[:, : len(self.means)], missing
 
     def _standardised(self, X: np.ndarray) -> np.ndarray:
         return np.nan_to_num(X - self.means) / np.where(self.deviation, self.deviation, np.inf)
@@ -138,18 +149,18 @@ class Encoding(NamedTuple):
 
     def _filled(self, X: np.ndarray) -> np.ndarray:
         """With each gap at its mean given the row's other features, as if they were Gaussian."""
-        gaps, shift = np.isnan(X), np.zeros_like(X)
+        holes, shift = np.isnan(X), np.zeros_like(X)
         if self.precision is not None:
             pull = self._standardised(X) @ self.precision
-            counts = gaps.sum(axis=1)
+            counts = holes.sum(axis=1)
             for count in np.unique(counts[counts > 0]):
                 alike = np.flatnonzero(counts == count)
                 for rows in np.array_split(alike, 1 + len(alike) * count**2 // 2**20):
-                    at = np.nonzero(gaps[rows])[1].reshape(-1, count)
+                    at = np.nonzero(holes[rows])[1].reshape(-1, count)
                     own = self.precision[at[:, :, None], at[:, None, :]]
                     solved = np.linalg.solve(own, pull[rows[:, None], at, None])
                     shift[rows[:, None], at] = -solved[..., 0]
-        return np.where(gaps, self.means + self.deviation * shift, X)
+        return np.where(holes, self.means + self.deviation * shift, X)
 
 
 def as_features(X: Mapping, y: np.ndarray, *others: Mapping) -> list[np.ndarray]:

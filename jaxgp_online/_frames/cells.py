@@ -1,10 +1,10 @@
-"""Values of any kind as floats: the form in which an estimator keeps its rows.
+"""A column's values as floats, called cells: the form in which an estimator keeps its rows.
 
-A date or a duration becomes seconds, and a category a hash of its name. So reading a value needs
-no memory of earlier ones. A missing value is NaN.
+A time becomes seconds, a category a hash of its name, and a missing value NaN.
 """
 
 import datetime
+import enum
 import functools
 import hashlib
 import math
@@ -16,45 +16,84 @@ from typing import Any
 import numpy as np
 
 from .._base.rows import Data, is_missing
+from . import text, times
+from .containers import typed
+from .text import CATEGORY, DATE, DURATION, NUMBER, TRUTHS, UNKNOWN
+from .text_column import DOUBTS, BadCell, TextColumn, as_input
 
-UNKNOWN, NUMBER, CATEGORY, DATE, DURATION = "unknown", "number", "category", "date", "duration"
+__all__ = ["CATEGORY", "DATE", "DURATION", "NUMBER", "UNKNOWN"]
 LARGEST = 1e100  # squares of sums of larger values overflow
-
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-
-
-class BadCell(ValueError):
-    """Its arguments are the row, the value and the remedy."""
+_WHOLE = re.compile(r"(-?\d+)[.,]00?")  # 1.000 may be a thousand
+_LARGE = re.compile(r"-?\d(\.\d+)?e\+\d\d")  # as Python writes a float from 1e16 on
+_MOST_STRAY, _MOST_CODES = 0.1, 16
 
 
-def read_column(column: Data, kind: str) -> tuple[np.ndarray, str]:
-    """The cells of a column that has been of this `kind` so far, and its kind now."""
-    values = np.asarray(column)
-    if values.dtype.kind == "U" and isinstance(column, list | tuple):
-        values = np.array(column, object)  # NumPy would spell NaN as text
-    is_declared = str(getattr(column, "dtype", "")).lower().startswith(("categor", "enum"))
-    if kind == CATEGORY or (is_declared and kind == UNKNOWN):
-        cells, kind = np.array([code_of(value) for value in values], float), CATEGORY
-    elif values.dtype.kind in "biuf" and kind in (UNKNOWN, NUMBER):
+def read_column(
+    column: Data, kind: str, way: str = "", is_literal: bool = False
+) -> tuple[np.ndarray, str, str]:
+    """The cells of a column that has had this `kind` and `way` of writing, and those two now."""
+    values, own = typed(column, kind == CATEGORY)
+    if own == UNKNOWN:
+        cells, own, way = _read_objects(values, kind, way)
+    elif own != CATEGORY:
         cells = values.astype(float)
-        kind = kind if np.isnan(cells).all() else NUMBER
-    elif (own := {"M": DATE, "m": DURATION}.get(values.dtype.kind)) and kind in (UNKNOWN, own):
-        cells, kind = _seconds(values), own
-    else:
-        cells, kind = _read_each(values, kind)
-    if (large := np.abs(cells) >= LARGEST).any():
-        row = int(large.argmax())
-        raise BadCell(row, cells[row].item(), "Use NaN for a value that is missing.")
-    return cells, kind
+    elif kind not in (UNKNOWN, CATEGORY):  # such as numbers that were stored as categories
+        return read_column(list(values), kind, way, is_literal)
+    if own == CATEGORY:
+        return codes(values if is_literal else map(name_of, values)), CATEGORY, way
+    if (is_gap := np.isnan(cells)).all():
+        return cells, kind, way
+    if kind not in (UNKNOWN, own):
+        raise BadCell(row := is_gap.argmin(), values[row], f"is a {own}")
+    if (is_large := np.abs(cells) >= LARGEST).any():
+        raise BadCell(row := is_large.argmax(), cells[row], "is too large")
+    return times.packed(times.unpacked(cells)[0]) if is_literal and own == DATE else cells, own, way
 
 
-def code_of(value: Any) -> float:
-    """A category's cell. 1, 1.0 and "1" are one category, since files and frames mix them up."""
-    if is_missing(value) or value != value:
+def codes(names: Any) -> np.ndarray:
+    return np.array([code_of(name) for name in names], float)
+
+
+def code_of(name: Any) -> float:
+    """A category's or a label's cell: a hash of its text, in which 1.0 is 1."""
+    if is_missing(name) or name != name:
         return math.nan
-    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return _hashed(str(int(value) if is_whole else value))
+    is_whole = isinstance(name, float | np.floating) and float(name).is_integer()
+    return _hashed(str(int(name) if is_whole else name))
+
+
+def name_of(value: Any) -> Any:
+    """One name for a category, however a file or a frame has spelt it."""
+    value = plain(value)
+    return _name_of_text(str(value)) if isinstance(value, str | bool | Decimal) else value
+
+
+def plain(value: Any) -> Any:
+    """A value in one form, whichever library's type it has. A missing one is None."""
+    if type(value) is str or isinstance(value, np.floating):
+        return value
+    if is_missing(value):
+        return None
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.kind}8[us]")
+    if isinstance(value, enum.Enum) or getattr(value, "shape", None) == ():
+        value = value.value if isinstance(value, enum.Enum) else value.item()
+    value = value.to_timestamp() if hasattr(value, "to_timestamp") else value  # a pandas period
+    if isinstance(value, datetime.timedelta):
+        return datetime.timedelta(value.days, value.seconds, value.microseconds)
+    if isinstance(value, datetime.datetime) and value.timetz() == datetime.time():
+        return value.date()
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+@functools.lru_cache(maxsize=4096)
+def _name_of_text(cell: str) -> Any:
+    cell = cell.strip()
+    if cell.lower() in TRUTHS:
+        return int(TRUTHS[cell.lower()])
+    if whole := _WHOLE.fullmatch(cell):
+        return whole[1]
+    return float(cell) if _LARGE.fullmatch(cell) else text.category(cell)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -63,48 +102,44 @@ def _hashed(name: str) -> float:
     return float(int.from_bytes(digest))
 
 
-def _read_each(values: np.ndarray, kind: str) -> tuple[np.ndarray, str]:
-    cells, kinds = zip(*map(_read_value, values), strict=True)
-    found = set(kinds) - {UNKNOWN}
-    if kind == UNKNOWN and CATEGORY in found:
-        return read_column(values, CATEGORY)
-    for row, each in enumerate(kinds):
-        kind = each if kind == UNKNOWN else kind
-        if each not in (kind, UNKNOWN):
-            remedy = "Correct it, or mark it as missing. For categories, use a categorical dtype."
-            raise BadCell(row, values[row], f"That column has held {kind}s. {remedy}")
-    return np.array(cells, float), kind
+def _read_objects(values: np.ndarray, kind: str, way: str) -> tuple[np.ndarray, str, str]:
+    """Numbers stay as they are. All else is read as a file would have it."""
+    cells, rows, texts, numbers = np.full(len(values), np.nan), [], [], []
+    for row, value in enumerate(map(plain, values)):
+        if isinstance(value, str | datetime.date | datetime.timedelta | datetime.time):
+            rows.append(row)
+            texts.append(str(value).strip())
+        elif isinstance(value, float | Real | Decimal):
+            cells[row] = math.inf if isinstance(value, int) and abs(value) > 1e300 else value
+            numbers += [row] * (value == value)
+        elif value is not None:
+            raise TypeError(
+                f"X holds a {type(value).__name__}. Each cell of that argument must be a string, a "
+                "number, a date or a duration."
+            )
+    if not texts:
+        return cells, NUMBER, way
+    column = TextColumn({})
+    column.add(texts, rows)
+    kind = _kind_of(column, texts, values[numbers]) if kind == UNKNOWN else kind
+    if kind == CATEGORY:
+        return cells, kind, way
+    if numbers and kind != NUMBER:
+        raise BadCell(numbers[0], values[numbers[0]], f"is not a {kind}")
+    if column.is_in_doubt(kind, way):
+        raise BadCell(*column.doubts[kind], DOUBTS[kind])
+    cells[rows] = column.read(texts, rows, kind, way)
+    return cells, kind, way or column.ways.get(kind, "")
 
 
-def _read_value(value: Any) -> tuple[float, str]:
-    if is_missing(value):
-        return math.nan, UNKNOWN
-    if isinstance(value, str | bytes):
-        try:
-            is_date = isinstance(value, str) and _ISO_DATE.match(value)
-            value = datetime.datetime.fromisoformat(str(value)) if is_date else float(value)
-        except ValueError:
-            return (math.nan, CATEGORY) if value.strip() else (math.nan, UNKNOWN)
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return _seconds(np.array(value)).item(), DATE if value.dtype.kind == "M" else DURATION
-    if isinstance(value, Real | Decimal | np.bool_) or getattr(value, "shape", None) == ():
-        number = math.inf if isinstance(value, int) and value.bit_length() > 1000 else float(value)
-        return number, UNKNOWN if math.isnan(number) else NUMBER
-    if isinstance(value, datetime.time):
-        value = datetime.datetime.combine(_EPOCH, value, datetime.UTC) - _EPOCH
-    if isinstance(value, datetime.timedelta):
-        return value.total_seconds(), DURATION
-    value = value.to_timestamp() if hasattr(value, "to_timestamp") else value  # a pandas period
-    if isinstance(value, datetime.date):
-        if not isinstance(value, datetime.datetime):
-            value = datetime.datetime.combine(value, datetime.time())
-        return (value.replace(tzinfo=value.tzinfo or datetime.UTC) - _EPOCH).total_seconds(), DATE
-    raise TypeError(
-        f"X holds a {type(value).__name__}. Each cell of that argument must be a string, a number, "
-        "a date or a duration."
-    )
-
-
-def _seconds(times: np.ndarray) -> np.ndarray:
-    micro = times.astype(f"{times.dtype.kind}8[us]")
-    return np.where(np.isnat(micro), np.nan, micro.astype(np.int64) / 1e6)
+def _kind_of(column: TextColumn, texts: list[str], numbers: np.ndarray) -> str:
+    """Values mixed with words are categories, unless the words are so few as to be slips."""
+    if len(numbers):
+        column.counts[NUMBER] += len(numbers)
+    kind = column.kind
+    stray = 1 - column.counts[kind] / (sum(column.counts.values()) or 1)
+    are_codes = kind == NUMBER and len({*texts, *numbers}) <= _MOST_CODES
+    if kind == UNKNOWN or stray <= _MOST_STRAY * (not are_codes):
+        is_mixed = are_codes and CATEGORY in map(text.kind_of, texts)  # which a sample may miss
+        return CATEGORY if is_mixed else as_input(kind)
+    return CATEGORY

@@ -1,5 +1,7 @@
 """The container: a zip of a JSON header and .npy arrays."""
 
+import datetime
+import enum
 import io
 import json
 import math
@@ -17,6 +19,8 @@ from .upgrades import VERSION
 _HEADER = "jaxgp-online.json"
 _ZIP_START = b"PK\x03\x04"
 _FIRST_NAME_OFFSET = 30
+_TIMES: dict[str, Any] = {name: getattr(datetime, name) for name in ("datetime", "date", "time")}
+_MICROSECOND = datetime.timedelta(microseconds=1)
 
 
 def write(path: Path, header: dict[str, Any], content: Node) -> None:
@@ -72,16 +76,23 @@ def _as_json(node: Node, path: str, arrays: dict[str, np.ndarray]) -> Node:
         # .npy lacks bfloat16, which an optimiser's state may hold.
         arrays[f"{path}.npy"] = np.asarray(node, np.float32 if node.dtype.kind == "V" else None)
         return {"type": "array", "file": f"{path}.npy"}
+    node = node.value if isinstance(node, enum.Enum) else node  # a file names no user's class
     value = node.item() if isinstance(node, np.generic) else node
     if isinstance(value, float) and not math.isfinite(value):
         return {"type": "float", "text": repr(value)}
+    if isinstance(value, datetime.timedelta):
+        return {"type": "timedelta", "microseconds": value // _MICROSECOND}
+    for name, kind in _TIMES.items():
+        if isinstance(value, kind):
+            return {"type": name, "text": value.isoformat()}
     if isinstance(value, bytes):
         return {"type": "bytes", "hex": value.hex()}
     if isinstance(value, int | float | str | None):
         return value
     raise TypeError(
         f"`save` cannot store {path}, which is of class {type(value).__name__}. Use the library's "
-        "own models, and for keys and options use numbers, strings, bytes or tuples of these."
+        "own models, and for keys and options use numbers, strings, bytes, dates or tuples of "
+        "these."
     )
 
 
@@ -91,6 +102,8 @@ def _from_json(content: Node, archive: zipfile.ZipFile) -> Node:
         return array.astype(array.dtype.newbyteorder("="), copy=False)
 
     scalars = {"float": lambda n: float(n["text"]), "bytes": lambda n: bytes.fromhex(n["hex"])}
+    scalars["timedelta"] = lambda n: n["microseconds"] * _MICROSECOND
+    scalars |= dict.fromkeys(_TIMES, lambda n: _TIMES[n["type"]].fromisoformat(n["text"]))
     return rewrite(content, {"array": array, **scalars})
 
 

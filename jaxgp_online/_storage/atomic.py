@@ -18,6 +18,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise FileNotFoundError(errno.ENOENT, "Create the folder before saving in it", str(path))
     if target.exists() and not target.is_file():
         raise FileExistsError(errno.EEXIST, "Give the path of a file, which this is not", str(path))
+    check_writable(path)
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(6)}.tmp")
     try:
         with draft.open("xb") as file:
@@ -38,6 +39,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         draft.unlink(missing_ok=True)
     _sync_folder(target.parent)
+
+
+def check_writable(path: Path) -> None:
+    """A rename would replace a read-only file, and so would any write by an administrator."""
+    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        message = "The file is read-only. Make it writable, or give another path"
+        raise PermissionError(errno.EACCES, message, str(path))
 
 
 def _sync_folder(folder: Path) -> None:

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from .cells import TableError
 from .layout import Layout
-from .notes import Lines, Note
+from .notes import Lines, Note, TableError
 from .rows import Row
 
 _LONGEST_FOOTER = 1000

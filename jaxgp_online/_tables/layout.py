@@ -7,7 +7,8 @@ from itertools import chain, compress, islice, pairwise
 from statistics import mode
 from typing import NamedTuple
 
-from .cells import MISSING, TRUTHS, TableError, composed, is_duration, is_text, is_value, name_key
+from .._frames.text import CATEGORY, DATE, NUMBER, UNIT, UNKNOWN, composed, kind_of
+from .notes import TableError
 from .rows import MOST_COLUMNS, Row, grouped, split, take
 
 _SAMPLE_ROWS, _SAMPLE_LINES = 300, 1000
@@ -63,6 +64,12 @@ def read_layout(lines: Iterator[str], expected: Collection[str]) -> tuple[Layout
     model = header or body[0]
     width = min(max(_filled_width(row.cells) for row in (model, *body)), len(model.cells))
     full = [cells[:width] for _, cells in body if len(cells) >= width]
+    if body and not full and any(map(is_value, body[0].cells)):
+        raise TableError(
+            f"the header on line {model.line} has {width} names, but line {body[0].line} has "
+            f"{len(body[0].cells)} cells; give each column one name, and quote any name that "
+            "holds the separator"
+        )
     below = [cells for cells in full if not (header and cells == header.cells[:width])]
     columns = list(zip(*below, strict=True))
     has_values = any(_mostly(is_value, column) for column in columns)
@@ -75,12 +82,25 @@ def _filled_width(cells: list[str]) -> int:
     return max(compress(range(1, len(cells) + 1), cells))
 
 
+def name_key(name: str) -> str:
+    """What is left of a column's name without its case and spacing."""
+    return composed(" ".join(name.split())).casefold()
+
+
+def is_value(cell: str) -> bool:
+    return kind_of(cell) in (NUMBER, DATE)
+
+
+def is_text(cell: str) -> bool:
+    return kind_of(cell) not in (NUMBER, DATE, UNKNOWN)
+
+
 def _is_wordless(cell: str) -> bool:
-    return is_value(cell) or is_duration(cell) or cell.lower() in TRUTHS
+    return kind_of(cell) not in (CATEGORY, UNKNOWN)
 
 
 def _is_words(cell: str) -> bool:
-    return not (MISSING.fullmatch(cell) or _is_wordless(cell))
+    return kind_of(cell) == CATEGORY
 
 
 def _mostly(holds: Callable[[str], bool], cells: tuple[str, ...]) -> bool:
@@ -125,9 +145,22 @@ def _find_header(rows: list[Row], keys: set[str]) -> tuple[Row | None, int]:
     for i, row in enumerate(rows):
         if _names_all(row.cells, keys):
             return row, i + 1
+    if len(rows) > 2 and _is_unlike(rows[0], rows[1:]):
+        return rows[0], 1
     if any(any(map(is_value, row.cells)) for row in rows):
         return _header_above_values(rows)
     return _header_above_text(rows)
+
+
+def _is_unlike(row: Row, below: list[Row]) -> bool:
+    """Whether it has names such as `Jan-24` or `25%` above bare numbers, and no bare number."""
+
+    def is_bare(cell: str) -> bool:
+        return kind_of(cell) == NUMBER and not UNIT.search(cell)
+
+    columns = zip(row.cells, *(cells for _, cells in below), strict=False)
+    named = any(is_value(name) and all(map(is_bare, cells)) for name, *cells in columns)
+    return named and len(row.cells) == len(below[0].cells) and not any(map(is_bare, row.cells))
 
 
 def _header_above_text(rows: list[Row]) -> tuple[Row | None, int]:

@@ -1,9 +1,13 @@
-"""Telling the user what was left out or assumed."""
+"""Telling the user what was left out, assumed or wrong."""
 
 from collections.abc import Callable, Iterable
 
 Note = Callable[[str], None]
 _MOST_RUNS = 10
+
+
+class TableError(ValueError):
+    """A file cannot be read as a table. The message names the cause and the remedy."""
 
 
 class Lines:

@@ -1,66 +1,72 @@
 """Read a table in chunks, in memory that does not grow with the file."""
 
+import io
 import pickle
+import sys
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import IO, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
+from .._frames.text import DATE, NUMBER, composed
+from .._frames.text_column import DOUBTS, BadCell, Places, TextColumn
 from .body import Body
-from .cells import TableError, is_value
-from .column import Column
-from .layout import read_layout
-from .notes import Note
+from .layout import is_text, is_value, read_layout
+from .notes import Note, TableError
+from .parquet import read_parquet
 from .rows import grouped
-from .text import read_lines
+from .text import HEAD, read_lines
 
 _CHUNK_ROWS = 4096
 _HELD_IN_MEMORY = 1 << 21
-
-_Chunk = tuple[np.ndarray, list[tuple[str, ...]]]  # The rows' lines, and each column's cells.
+_PIPED_HEAD = 1 << 16  # bytes, so that rows come out while a slow pipe is still open
+_OPTIONS = {NUMBER: "--decimal . or --decimal ,", DATE: "--date-order dmy or --date-order mdy"}
 
 
 class Spelling(NamedTuple):
-    """What the user has said about how the file is written. None leaves it to the file."""
+    """What is known of how the file is written. None leaves it to the file."""
 
     decimal: str | None = None
-    day_first: bool | None = None
+    date_order: str | None = None
     encoding: str | None = None
+    last_year: int | None = None  # that two digits can mean
+
+
+class Column(TextColumn):
+    def __init__(self, title: str, name: str, spelling: Spelling, points_may_group: bool) -> None:
+        ways = {NUMBER: spelling.decimal, DATE: spelling.date_order}
+        super().__init__({k: w for k, w in ways.items() if w}, points_may_group, spelling.last_year)
+        self.title, self.name = title, name  # The file's title may be empty, or not its alone.
+        self.is_blank, self.is_whole, self.is_categorical, self.text_example = True, True, False, ""
+
+    def add(self, texts: Sequence[str], places: Places) -> None:
+        super().add(texts, places)
+        self.is_blank = self.is_blank and not any(texts)
+        self.is_whole = self.is_whole and all(map(str.isdecimal, texts))
+        if not self.text_example and self.counts.keys() - {NUMBER, DATE}:
+            row = list(map(is_text, texts)).index(True)
+            self.text_example = f"{texts[row][:40]!r} on line {places[row]}"
+
+    def fault(self, line: int, cell: str, problem: str) -> TableError:
+        return TableError(f"line {line}, column {self.name!r}: {cell[:40]!r} {problem}")
 
 
 class Batch(NamedTuple):
     lines: np.ndarray
     values: dict[Column, np.ndarray]
+    kinds: Mapping[Column, str]
 
 
 class Reader:
     """A cell's meaning may depend on later ones, so chunks wait in `held` until it is known."""
 
-    def __init__(
-        self,
-        lines: Iterator[str],
-        held: IO[bytes],
-        spelling: Spelling,
-        note: Note,
-        expected: Collection[str],
-        every_row: bool,
-    ) -> None:
-        layout, rows = read_layout(lines, expected)
-        if layout.header is None:
-            note(f"found no header, so read line {layout.model.line} as data")
-        elif any(map(is_value, layout.header.cells)):
-            note(f"read line {layout.header.line} as the header, though it holds numbers")
-        self.has_header = layout.header is not None
+    def __init__(self, columns: list[Column], width: int, chunks: Iterator, held: IO) -> None:
+        self.every_column, self._width, self._source, self._held = columns, width, chunks, held
+        self.has_header = any(column.title for column in columns)
         self.rows = 0  # Read so far.
-        self.every_column = [
-            Column(title, name, layout.separator, spelling.decimal, spelling.day_first)
-            for title, name in zip(layout.names, _distinct(layout.names), strict=True)
-        ]
-        self._width, self._held = layout.width, held
-        self._groups = grouped(Body(layout, every_row, note).rows(rows), _CHUNK_ROWS)
 
     @property
     def columns(self) -> list[Column]:
@@ -70,51 +76,54 @@ class Reader:
 
     def survey(self, progress: Callable[[int], object] = lambda rows: None) -> None:
         """Read to the end, after which the columns know their kinds and `batches` can repeat."""
-        for chunk in self._chunks():
-            pickle.dump(chunk, self._held)
-            progress(len(chunk[0]))
+        for count in self._holding():
+            progress(count)
         if not self.rows:
             raise TableError("found no rows of data; expected one observation on each line")
 
     def batches(self, kinds: Mapping[Column, str]) -> Iterator[Batch]:
         """The given columns of every row, each read as its kind."""
-        for chunk in self._chunks():
-            pickle.dump(chunk, self._held)
-            if not self._doubt(kinds):
+        for _ in self._holding():
+            if not self._in_doubt(kinds):
                 yield from self._held_batches(kinds)
                 self._held.seek(0)
                 self._held.truncate()
-        if doubt := self._doubt(kinds):
-            raise TableError(doubt)
+        for column in self._in_doubt(kinds):
+            kind = kinds[column]
+            raise column.fault(*column.doubts[kind], f"{DOUBTS[kind]}; pass {_OPTIONS[kind]}")
         yield from self._held_batches(kinds)
 
-    def _chunks(self) -> Iterator[_Chunk]:
-        for group in self._groups:
-            lines = np.array([row.line for row in group])
-            cells = list(zip(*(row.cells for row in group), strict=True))
+    def _holding(self) -> Iterator[int]:
+        for lines, cells in self._source:
             for column, texts in zip(self.every_column, cells, strict=True):
                 column.add(texts, lines)
+            pickle.dump((lines, cells), self._held)
             self.rows += len(lines)
-            yield lines, cells
+            yield len(lines)
 
     def _held_batches(self, kinds: Mapping[Column, str]) -> Iterator[Batch]:
-        mark, end = self._agreed_mark(kinds), self._held.seek(0, 2)
+        usual, end = self._usual_ways(kinds), self._held.seek(0, 2)
         self._held.seek(0)
         while self._held.tell() < end:
             lines, cells = pickle.load(self._held)
-            texts = dict(zip(self.every_column, cells, strict=True))
-            yield Batch(lines, {c: c.read(texts[c], lines, k, mark) for c, k in kinds.items()})
+            texts, values = dict(zip(self.every_column, cells, strict=True)), {}
+            for column, kind in kinds.items():
+                try:
+                    values[column] = column.read(texts[column], lines, kind, usual.get(kind))
+                except BadCell as error:
+                    remedy = "correct it or write NA, or for categories learn with --category"
+                    raise column.fault(*error.args[:2], f"{error.args[2]}; {remedy}") from None
+            yield Batch(lines, values, kinds)
 
-    def _agreed_mark(self, kinds: Mapping[Column, str]) -> str | None:
+    def _usual_ways(self, kinds: Mapping[Column, str]) -> dict[str, str | None]:
         """The decimal mark of the columns that show one, which serves those that do not."""
-        shown = {c.mark.shown for c in self.every_column if kinds.get(c, c.kind) == "number"} - {
-            None
-        }
-        return shown.pop() if len(shown) == 1 else None
+        numeric = (c for c in self.every_column if kinds.get(c, c.kind) == NUMBER)
+        shown = {column.ways.get(NUMBER) for column in numeric} - {None}
+        return {NUMBER: shown.pop()} if len(shown) == 1 else {}
 
-    def _doubt(self, kinds: Mapping[Column, str]) -> str | None:
-        mark = self._agreed_mark(kinds)
-        return next(filter(None, (c.doubt(kind, mark) for c, kind in kinds.items())), None)
+    def _in_doubt(self, kinds: Mapping[Column, str]) -> list[Column]:
+        usual = self._usual_ways(kinds)
+        return [c for c, kind in kinds.items() if c.is_in_doubt(kind, usual.get(kind))]
 
 
 @contextmanager
@@ -128,24 +137,59 @@ def open_table(
 ) -> Iterator[Reader]:
     """A reader of the file, or for "-" of standard input. Errors within gain the file's name."""
     try:
-        with (
-            closing(read_lines(path, spelling.encoding, note)) as lines,
-            tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as held,
-        ):
-            yield Reader(lines, held, spelling, note, expected, every_row)
+        with _open(path) as file, tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as held:
+            if file.peek().startswith(b"PAR1\x15"):
+                yield Reader(*_parquet(path, spelling), held)
+                return
+            layout, rows = read_layout(read_lines(file, spelling.encoding, note), expected)
+            if layout.header is None:
+                note(f"found no header, so read line {layout.model.line} as data")
+            elif any(map(is_value, layout.header.cells)):
+                note(f"read line {layout.header.line} as the header, though it holds numbers")
+            groups = grouped(Body(layout, every_row, note).rows(rows), _CHUNK_ROWS)
+            parts = (zip(*group, strict=True) for group in groups)
+            chunks = ((np.array(lines), list(zip(*cells, strict=True))) for lines, cells in parts)
+            # Only files with other separators are likely to write a thousand as 1.000.
+            columns = _columns(layout.names, spelling, layout.separator not in ", ")
+            yield Reader(columns, layout.width, chunks, held)
     except TableError as error:
         name = "standard input" if path == "-" else path
         raise TableError(f"{name}: {error}") from error.__cause__
 
 
-def _distinct(titles: list[str]) -> list[str]:
-    """A name for each column. A repeated one gains `.1`, `.2` and so on, as in pandas."""
-    names: dict[str, None] = {}
-    copies: Counter[str] = Counter()
+def _open(path: str) -> io.BufferedReader:
+    try:
+        if path == "-":
+            return io.BufferedReader(sys.stdin.buffer, _PIPED_HEAD)  # type: ignore[type-var]
+        return io.BufferedReader(io.FileIO(path), HEAD)
+    except OSError as error:
+        raise TableError(f"{error.strerror}; give the path of a readable file") from error
+
+
+def _parquet(path: str, spelling: Spelling) -> tuple[list[Column], int, Iterator]:
+    """Its lines are its rows, counted from 1."""
+    schema, chunks = read_parquet(path)
+    columns = _columns([composed(" ".join(name.split())) for name in schema], spelling, False)
+    for column, dtype in zip(columns, schema.values(), strict=True):
+        column.is_categorical = dtype in (nw.Categorical, nw.Enum)
+        if dtype.is_numeric():
+            column.ways[NUMBER] = "."
+
+    def numbered(done: int = 0) -> Iterator:
+        for cells in chunks:
+            yield np.arange(done + 1, (done := done + len(cells[0])) + 1), cells
+
+    return columns, len(columns), numbered()
+
+
+def _columns(titles: list[str], spelling: Spelling, points_may_group: bool) -> list[Column]:
+    """A repeated name gains `.1`, `.2` and so on, as in pandas."""
+    columns: dict[str, Column] = {}
+    copies: dict[str, int] = {}
     for i, title in enumerate(titles, 1):
         name = stem = title or f"column {i}"
-        while name in names:
-            copies[stem] += 1
+        while name in columns:
+            copies[stem] = copies.get(stem, 0) + 1
             name = f"{stem}.{copies[stem]}"
-        names[name] = None
-    return list(names)
+        columns[name] = Column(title, name, spelling, points_may_group)
+    return list(columns.values())

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from .cells import TableError
+from .notes import TableError
 from .text import LONGEST_LINE
 
 MOST_COLUMNS = 10_001  # The estimators' inputs, and a target.

@@ -1,13 +1,13 @@
 """A whole table in memory, for regression."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from . import roles
-from .examples import noting_gaps, noting_times, with_target
-from .reader import Spelling, open_table
+from jaxgp_online._command import roles
+from jaxgp_online._command.examples import noting_gaps, noting_times, with_target
+from jaxgp_online._tables.reader import Spelling, open_table
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Table:
     targets: np.ndarray
     target_name: str
     notes: list[str]  # One line each about columns or rows left out or converted.
+    kinds: dict[str, str] = field(default_factory=dict)  # of the inputs that are not numbers
 
 
 def read_table(
@@ -40,4 +41,6 @@ def read_table(
         parts = list(with_target(noting_gaps(batches, [goal], notes.append), [goal]))
     whole = {c.name: np.concatenate([part.values[c] for part in parts]) for c in (*kinds, goal)}
     targets = whole.pop(goal.name)
-    return Table(whole, targets, goal.name, notes)
+    return Table(
+        whole, targets, goal.name, notes, {c.name: k for c, k in kinds.items() if k != "number"}
+    )

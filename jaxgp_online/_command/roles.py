@@ -1,14 +1,16 @@
 """Which column is the target, and which are the inputs."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from .cells import TableError, name_key
-from .column import Column
-from .notes import Note
-from .reader import Reader
+from jaxgp_online._frames.text_column import as_input
+from jaxgp_online._tables.layout import name_key
+from jaxgp_online._tables.notes import Note, TableError
+from jaxgp_online._tables.reader import Column, Reader
 
 _MOST_LISTED = 30
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_0__")
 
 
 def find(reader: Reader, wanted: str | None, option: str) -> Column:
@@ -39,11 +41,11 @@ def choose_inputs(
 ) -> dict[Column, str]:
     """The kind of each other column of a surveyed table. `categories` names some that are text."""
     columns, coded = reader.columns, [find(reader, name, "--category") for name in categories]
-    first = columns[0]
-    if first is not target and reader.has_header and not first.title and first.counts_rows:
-        columns = columns[1:]
-        note(f"left out column {first.name!r}: it holds row numbers")
-    kinds = {column: input_kind(column, coded, note) for column in columns if column is not target}
+    inputs = [column for column in columns if column is not target]
+    for column in [c for c in inputs if _is_index(reader, c) and c not in coded and inputs[1:]]:
+        inputs.remove(column)
+        note(f"left out column {column.name!r}: it holds row numbers; to keep it, give it a name")
+    kinds = {column: input_kind(column, coded, note) for column in inputs}
     if set(kinds.values()) <= {"unknown"}:
         raise TableError(
             f"no input column with values is left besides the target {target.name!r}; "
@@ -53,13 +55,17 @@ def choose_inputs(
 
 
 def input_kind(column: Column, categories: Collection[Column], note: Note) -> str:
-    if column in categories:
+    if column in categories or column.is_categorical:
         return "category"
     if column.kind == "category":
-        if column.only_truths:
-            return "number"  # as in a frame's boolean column
         note(f"read column {column.name!r} as categories: it holds {_contents(column)}")
-    return column.kind
+    return as_input(column.kind)
+
+
+def _is_index(reader: Reader, column: Column) -> bool:
+    """Whether pandas or R added it. A frame that was filtered or shuffled has any row numbers."""
+    is_first = reader.has_header and column is reader.every_column[0] and not column.title
+    return column.is_whole and (is_first or bool(_PANDAS_INDEX.fullmatch(column.title)))
 
 
 def match(reader: Reader, names: Sequence[str]) -> dict[str, Column]:
@@ -103,5 +109,6 @@ def _called(columns: list[Column], name: str) -> list[Column]:
 
 
 def _contents(column: Column) -> str:
-    words = {"unknown": "no values", "category": f"text ({column.text_example})"}
+    text = f"text ({column.text_example})"
+    words = {"unknown": "no values", "category": text, "truth": text}
     return words.get(column.kind, f"{column.kind}s")

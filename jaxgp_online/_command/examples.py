@@ -5,16 +5,19 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from .cells import TableError
-from .column import Column, is_missing
-from .notes import Lines, Note
-from .reader import Batch
+from jaxgp_online._frames import times
+from jaxgp_online._tables.notes import Lines, Note, TableError
+from jaxgp_online._tables.reader import Batch, Column
+
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    return np.equal(values, None) if values.dtype == object else np.isnan(values)  # type: ignore[call-overload]
 
 
 def with_target(batches: Iterable[Batch], targets: Collection[Column]) -> Iterator[Batch]:
-    for lines, values in batches:
+    for lines, values, kinds in batches:
         if (keep := ~np.all([is_missing(values[target]) for target in targets], axis=0)).any():
-            yield Batch(lines[keep], {column: cells[keep] for column, cells in values.items()})
+            yield Batch(lines[keep], {c: cells[keep] for c, cells in values.items()}, kinds)
 
 
 def noting_gaps(
@@ -46,13 +49,15 @@ def noting_times(batches: Iterable[Batch], note: Note) -> Iterator[Batch]:
     ranges: dict[Column, np.ndarray] = {}
     for batch in batches:
         for column, values in batch.values.items():
-            if values.dtype.kind in "mM" and (known := values[~np.isnan(values)]).size:
+            if batch.kinds[column] in ("date", "duration") and not np.isnan(values).all():
+                known = values[~np.isnan(values)]
                 known = np.r_[ranges.get(column, known[:0]), known]
                 ranges[column] = np.array([known.min(), known.max()])
         yield batch
     for column, ends in ranges.items():
-        if ends.dtype.kind == "M":
-            kind, (first, last) = "dates", np.datetime_as_string(ends, unit="auto")
+        if batch.kinds[column] == "date":
+            clocks = np.rint(np.add(*times.unpacked(ends)) * 1e3).astype("M8[ms]")
+            kind, (first, last) = "dates", np.datetime_as_string(clocks, unit="auto")
         else:
-            kind, (first, last) = "times", ends.tolist()
+            kind, (first, last) = "times", np.rint(ends * 1e6).astype("m8[us]").tolist()
         note(f"read column {column.name!r} as {kind}, from {first} to {last}")
