@@ -35,6 +35,10 @@ def seconds(*moments):
     return [pd.Timestamp(moment).timestamp() if moment else np.nan for moment in moments]
 
 
+def polars_series(values):
+    return pl.Series(values.astype(values.dtype.str.replace("[s]", "[ms]")))
+
+
 CATEGORIES = read(["a"])[1]
 
 
@@ -128,7 +132,7 @@ def test_text_that_is_ambiguous_or_has_a_slip_is_named(cells, message):
 
 @pytest.mark.parametrize(
     "cells",
-    [["2", "4"] * 600 + ["5more"], ["113803", "A/5 21171", "17599"], ["1 week", "1 month"], ["$"]],
+    [["2", "4"] * 600 + ["5more"], ["113803", "A/5 21171", "17599"], ["1 week", "1 month"], ["2D"]],
 )
 def test_codes_among_words_are_categories(cells):
     assert read(cells)[1].kinds == ("category",)
@@ -147,7 +151,9 @@ def test_an_arrow_table_keeps_its_names_types_and_nulls():
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
-@pytest.mark.parametrize("wrap", [np.asarray, pd.Series, pd.DataFrame, pa.array, list])
+@pytest.mark.parametrize(
+    "wrap", [np.asarray, pd.Series, pd.DataFrame, pa.array, list, polars_series]
+)
 def test_targets_that_are_times_are_seconds(unit, wrap):
     for kind in "mM":
         y = np.array([90, "NaT", 7200], f"{kind}8[s]").astype(f"{kind}8[{unit}]")

@@ -345,7 +345,7 @@ def test_parquet_is_read_with_either_library(tmp_path, monkeypatch, library):
         index=[7, 3, 4],
     )
     frame.to_parquet(file := tmp_path / "table")
-    table = read_table(str(file), Spelling(decimal=","), "y")
+    table = read_table(str(file), Spelling(decimal=","))
     assert table.kinds == {"when": "date", "shop": "category", "wait": "duration"}
     np.testing.assert_array_equal(first(table), when.tz_localize(None))
     assert times.unpacked(table.inputs["when"])[1].tolist() == [7200, 0, 3600]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxgp_online._estimators.baseline import MOST_CLASSES
-from jaxgp_online._frames.text import TRUTHS
+from jaxgp_online._frames.cells import code_of, name_of
 from jaxgp_online._tables.notes import TableError
 
 
@@ -41,4 +41,4 @@ class Labels:
 
 
 def _key(label: Any) -> Any:
-    return TRUTHS.get(label.lower(), label) if isinstance(label, str) else label
+    return code_of(name_of(label) if name_of(label) is not None else label)

@@ -40,7 +40,7 @@ class Lesson:
             self._inputs = {column.name: column for column in self._kinds}
         classes = saved.classes_.tolist() if goes_on and self.classifies else []
         self._labels = Labels(target.name, classes)
-        is_text = isinstance(classes[0], str) if classes else target.kind != "number"
+        is_text = not isinstance(classes[0], int | float) if classes else target.kind != "number"
         for column in self._targets.values():
             quantity = "duration" if column.kind == "duration" else "number"
             self._kinds[column] = "category" if self.classifies and is_text else quantity

@@ -9,6 +9,7 @@ import functools
 import hashlib
 import math
 import re
+from collections import Counter
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -17,7 +18,7 @@ import numpy as np
 
 from .._base.rows import Data, is_missing
 from . import text, times
-from .containers import typed
+from .containers import is_pandas, typed
 from .text import CATEGORY, DATE, DURATION, NUMBER, TRUTHS, UNKNOWN
 from .text_column import DOUBTS, BadCell, TextColumn, as_input
 
@@ -25,13 +26,15 @@ __all__ = ["CATEGORY", "DATE", "DURATION", "NUMBER", "UNKNOWN"]
 LARGEST = 1e100  # squares of sums of larger values overflow
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")  # 1.000 may be a thousand
 _LARGE = re.compile(r"-?\d(\.\d+)?e\+\d\d")  # as Python writes a float from 1e16 on
-_MOST_STRAY, _MOST_CODES = 0.1, 16
+_LEAST_SHARE, _MOST_CODES = 0.9, 16
 
 
 def read_column(
     column: Data, kind: str, way: str = "", is_literal: bool = False
 ) -> tuple[np.ndarray, str, str]:
     """The cells of a column that has had this `kind` and `way` of writing, and those two now."""
+    if is_literal and kind == CATEGORY and is_pandas(column):
+        column = np.asarray(column.to_native())  # whose dates are spelt in NumPy's way
     values, own = typed(column, kind == CATEGORY)
     if own == UNKNOWN:
         cells, own, way = _read_objects(values, kind, way)
@@ -111,7 +114,7 @@ def _read_objects(values: np.ndarray, kind: str, way: str) -> tuple[np.ndarray, 
             texts.append(str(value).strip())
         elif isinstance(value, float | Real | Decimal):
             cells[row] = math.inf if isinstance(value, int) and abs(value) > 1e300 else value
-            numbers += [row] * (value == value)
+            numbers += [row] * bool(value == value)
         elif value is not None:
             raise TypeError(
                 f"X holds a {type(value).__name__}. Each cell of that argument must be a string, a "
@@ -119,27 +122,22 @@ def _read_objects(values: np.ndarray, kind: str, way: str) -> tuple[np.ndarray, 
             )
     if not texts:
         return cells, NUMBER, way
-    column = TextColumn({})
-    column.add(texts, rows)
-    kind = _kind_of(column, texts, values[numbers]) if kind == UNKNOWN else kind
+    kind = _kind_of(texts, values[numbers]) if kind == UNKNOWN else kind
     if kind == CATEGORY:
         return cells, kind, way
     if numbers and kind != NUMBER:
         raise BadCell(numbers[0], values[numbers[0]], f"is not a {kind}")
+    (column := TextColumn({})).add(texts, rows)
     if column.is_in_doubt(kind, way):
         raise BadCell(*column.doubts[kind], DOUBTS[kind])
     cells[rows] = column.read(texts, rows, kind, way)
     return cells, kind, way or column.ways.get(kind, "")
 
 
-def _kind_of(column: TextColumn, texts: list[str], numbers: np.ndarray) -> str:
+def _kind_of(texts: list[str], numbers: np.ndarray) -> str:
     """Values mixed with words are categories, unless the words are so few as to be slips."""
-    if len(numbers):
-        column.counts[NUMBER] += len(numbers)
-    kind = column.kind
-    stray = 1 - column.counts[kind] / (sum(column.counts.values()) or 1)
+    counts = Counter(map(as_input, map(text.kind_of, texts))) + Counter({NUMBER: len(numbers)})
+    del counts[UNKNOWN]
+    kind = max(counts, key=counts.__getitem__, default=UNKNOWN)
     are_codes = kind == NUMBER and len({*texts, *numbers}) <= _MOST_CODES
-    if kind == UNKNOWN or stray <= _MOST_STRAY * (not are_codes):
-        is_mixed = are_codes and CATEGORY in map(text.kind_of, texts)  # which a sample may miss
-        return CATEGORY if is_mixed else as_input(kind)
-    return CATEGORY
+    return kind if counts[kind] >= (1 if are_codes else _LEAST_SHARE) * counts.total() else CATEGORY

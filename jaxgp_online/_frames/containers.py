@@ -37,6 +37,10 @@ def named_columns(table: Data) -> dict[Hashable, Data] | None:
     return {s.name: s for s in frame.iter_columns()} if isinstance(frame, nw.DataFrame) else None
 
 
+def is_pandas(column: Data) -> bool:
+    return isinstance(column, nw.Series) and column.implementation.is_pandas()
+
+
 def typed(column: Data, as_category: bool = False) -> Typed:
     """With the kind that its dtype declares. Categories never pass through floats, which round."""
     if isinstance(column, Typed):
@@ -57,6 +61,7 @@ def typed(column: Data, as_category: bool = False) -> Typed:
     if np.ma.isMA(column):
         column = [None if value is np.ma.masked else value for value in column]
     is_listed = isinstance(column, list | tuple) or (as_category and hasattr(column, "isna"))
+    is_listed = is_listed and (as_category or not set(map(type, column)) <= {float, int})
     values = np.fromiter(column, object) if is_listed else np.asarray(column)
     if as_category or values.dtype.kind not in "biufmM":
         return Typed(values, CATEGORY if as_category else UNKNOWN)

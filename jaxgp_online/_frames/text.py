@@ -40,8 +40,8 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _DAY_FORMATS = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y", "%b %y")
-_SECONDS = {"week|wk": 604_800, "day|d": 86_400, "hour|hr|h": 3600, "minute|min": 60}
-_SECONDS |= {"second|sec": 1, "millisecond": 1e-3}
+_SECONDS = {"week": 604_800, "day": 86_400, "hour|hr|(?-i:h)": 3600, "minute|min": 60}
+_SECONDS["second|sec"] = 1
 _DURATION = re.compile(
     "".join(rf"(?:(-?\d{{1,9}}(?:\.\d+)?) ?(?:{unit})s?,? ?)?" for unit in _SECONDS)
     + r"(\+?(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d)(:(?P<seconds>[0-5]\d([.,]\d+)?))?"

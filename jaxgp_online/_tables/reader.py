@@ -112,7 +112,8 @@ class Reader:
                     values[column] = column.read(texts[column], lines, kind, usual.get(kind))
                 except BadCell as error:
                     remedy = "correct it or write NA, or for categories learn with --category"
-                    raise column.fault(*error.args[:2], f"{error.args[2]}; {remedy}") from None
+                    line, cell, problem = error.args
+                    raise column.fault(line, cell, f"{problem}; {remedy}") from None
             yield Batch(lines, values, kinds)
 
     def _usual_ways(self, kinds: Mapping[Column, str]) -> dict[str, str | None]:
@@ -160,7 +161,7 @@ def open_table(
 def _open(path: str) -> io.BufferedReader:
     try:
         if path == "-":
-            return io.BufferedReader(sys.stdin.buffer, _PIPED_HEAD)  # type: ignore[type-var]
+            return io.BufferedReader(sys.stdin.buffer, _PIPED_HEAD)  # type: ignore[arg-type]
         return io.BufferedReader(io.FileIO(path), HEAD)
     except OSError as error:
         raise TableError(f"{error.strerror}; give the path of a readable file") from error
@@ -168,7 +169,7 @@ def _open(path: str) -> io.BufferedReader:
 
 def _parquet(path: str, spelling: Spelling) -> tuple[list[Column], int, Iterator]:
     """Its lines are its rows, counted from 1."""
-    schema, chunks = read_parquet(path)
+    schema = next(chunks := read_parquet(path))
     columns = _columns([composed(" ".join(name.split())) for name in schema], spelling, False)
     for column, dtype in zip(columns, schema.values(), strict=True):
         column.is_categorical = dtype in (nw.Categorical, nw.Enum)
