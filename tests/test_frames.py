@@ -172,6 +172,11 @@ def test_a_timestamp_keeps_both_its_instant_and_its_clock():
             assert_array_equal(ahead, [moment.utcoffset().total_seconds() for moment in local])
 
 
+def test_a_local_midnight_keeps_its_zone():
+    midnight = dt.datetime(2024, 1, 1, tzinfo=zoneinfo.ZoneInfo("Asia/Tokyo"))
+    assert times.unpacked(read([midnight])[0]) == ([midnight.timestamp()], [9 * 3600])
+
+
 def test_the_phase_of_the_day_follows_the_local_clock():
     when = pd.Series(pd.date_range("2024-01-01", periods=900, freq="7h", tz="Europe/Berlin"))
     text = pd.read_csv(io.StringIO(when.to_csv(index=False)))["0"]

@@ -84,8 +84,10 @@ def plain(value: Any) -> Any:
     value = value.to_timestamp() if hasattr(value, "to_timestamp") else value  # a pandas period
     if isinstance(value, datetime.timedelta):
         return datetime.timedelta(value.days, value.seconds, value.microseconds)
-    if isinstance(value, datetime.datetime) and value.timetz() == datetime.time():
-        return value.date()
+    if isinstance(value, datetime.time):
+        return value.replace(tzinfo=None)
+    if isinstance(value, datetime.datetime) and not value.tzinfo:
+        return value.date() if value.time() == datetime.time() else value
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
@@ -117,8 +119,8 @@ def _read_objects(values: np.ndarray, kind: str, way: str) -> tuple[np.ndarray, 
             numbers += [row] * bool(value == value)
         elif value is not None:
             raise TypeError(
-                f"X holds a {type(value).__name__}. Each cell of that argument must be a string, a "
-                "number, a date or a duration."
+                f"Row {row} holds a {type(value).__name__}. Each cell of that argument must be a "
+                "string, a number, a date or a duration."
             )
     if not texts:
         return cells, NUMBER, way

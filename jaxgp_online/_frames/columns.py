@@ -123,7 +123,7 @@ def target_columns(y: Data, count: int) -> tuple[list, Columns]:
     elif np.ndim(values := _as_array(y)) == 1 and not np.iscomplexobj(values):
         parts = [values]
     else:
-        checked = check_array(values, dtype=None, ensure_all_finite=False, input_name="y")
+        checked = check_array(values, dtype=None, ensure_all_finite=False, ensure_2d=False)
         parts = list((values if np.ma.isMA(values) else checked).T)
     for part in parts:
         check_length("y", part, count)
@@ -180,6 +180,9 @@ def _read(parts: list, columns: Columns, name: str) -> tuple[np.ndarray, Columns
     cells = np.empty((_length(parts[0]) if parts else 1, len(parts)))
     kinds, ways = list(columns.kinds), dict(columns.ways)
     for index, (part, kind) in enumerate(zip(parts, columns.kinds, strict=True)):
+        if kind == NUMBER and type(part) is list and len(part) == 1 and is_plain(part[0]):
+            cells[0, index] = part[0]  # most of a stream's single rows
+            continue
         try:
             read = read_column(part, kind, ways.get(index, ""), columns.is_literal)
         except BadCell as error:
@@ -211,7 +214,8 @@ def _length(column: Data) -> int:
     shape = getattr(column := column.values if type(column) is Typed else column, "shape", None)
     if shape is not None:
         return shape[0] if len(shape) == 1 else 0
-    return len(column) if isinstance(column, Sized) and not isinstance(column, str | bytes) else 0
+    is_column = isinstance(column, Sized) and not isinstance(column, str | bytes | Mapping | set)
+    return len(column) if is_column else 0
 
 
 def _as_array(values: Data) -> Data:

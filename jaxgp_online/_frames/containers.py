@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Hashable, Mapping
+from numbers import Real
 from typing import NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -34,7 +35,10 @@ def named_columns(table: Data) -> dict[Hashable, Data] | None:
         frame = frame.collect()
     elif frame is table and hasattr(table, "__arrow_c_stream__"):
         frame = nw.from_arrow(table, backend="pyarrow")
-    return {s.name: s for s in frame.iter_columns()} if isinstance(frame, nw.DataFrame) else None
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    # A label such as a tuple or an interval is known by its text, which can be saved.
+    return {s.name if isinstance(s.name, Real) else str(s.name): s for s in frame.iter_columns()}
 
 
 def is_pandas(column: Data) -> bool:
