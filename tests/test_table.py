@@ -296,6 +296,7 @@ def test_target_by_name_or_number(read):
         ("d,y\n01/01/2024,1\n01/02/2024,2\n", "line 3, column 'd'.*--date-order"),
         ("d,y\n13/01/2024,1\n01/13/2024,2\n", "line 3, column 'd'.*not a valid date"),
         ("a,b,c,y\n" + BODY, "header on line 1 has 4 names, but line 2 has 3 cells"),
+        ("t,y\n" + "2 days,1\n" * 12 + "soon,2\n", "line 14, column 't': 'soon' is not a time"),
         ("x,y\n$1,1\n€2,2\n", "line 3, column 'x'.*currency"),
         (
             "born,y\n" + "".join(f"1/31/{year:02},1\n" for year in range(100)),

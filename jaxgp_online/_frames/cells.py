@@ -20,13 +20,13 @@ from .._base.rows import Data, is_missing
 from . import text, times
 from .containers import is_pandas, typed
 from .text import CATEGORY, DATE, DURATION, NUMBER, TRUTHS, UNKNOWN
-from .text_column import DOUBTS, BadCell, TextColumn, as_input
+from .text_column import DOUBTS, NEARLY_ALL, BadCell, TextColumn, as_input
 
 __all__ = ["CATEGORY", "DATE", "DURATION", "NUMBER", "UNKNOWN"]
 LARGEST = 1e100  # squares of sums of larger values overflow
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")  # 1.000 may be a thousand
 _LARGE = re.compile(r"-?\d(\.\d+)?e\+\d\d")  # as Python writes a float from 1e16 on
-_LEAST_SHARE, _MOST_CODES = 0.9, 16
+_MOST_CODES = 16
 
 
 def read_column(
@@ -142,4 +142,4 @@ def _kind_of(texts: list[str], numbers: np.ndarray) -> str:
     del counts[UNKNOWN]
     kind = max(counts, key=counts.__getitem__, default=UNKNOWN)
     are_codes = kind == NUMBER and len({*texts, *numbers}) <= _MOST_CODES
-    return kind if counts[kind] >= (1 if are_codes else _LEAST_SHARE) * counts.total() else CATEGORY
+    return kind if counts[kind] >= (1 if are_codes else NEARLY_ALL) * counts.total() else CATEGORY

@@ -12,6 +12,7 @@ from . import text, times
 from .text import CATEGORY, DATE, DURATION, NUMBER, TRUTH, UNKNOWN
 
 Places = Sequence[int] | np.ndarray  # of cells: their lines or their rows
+NEARLY_ALL = 0.9  # of a column's cells, so that the rest are slips
 _SAMPLE_CELLS = 500
 _WIDEST_SHORT_YEARS = 90 * 365.25 * 86_400  # more means that the cut between centuries is inside
 _FULL_YEAR = re.compile(r"[^:]*\d{4}")
@@ -48,8 +49,8 @@ class TextColumn:
         """What most of the cells hold."""
         if len(self.counts) < 2:
             return next(iter(self.counts), UNKNOWN)
-        if 2 * (self.counts[NUMBER] + self.counts[DATE]) < sum(self.counts.values()):
-            return CATEGORY
+        if 2 * (self.counts[NUMBER] + self.counts[DATE]) < (total := sum(self.counts.values())):
+            return DURATION if self.counts[DURATION] >= NEARLY_ALL * total else CATEGORY
         return DATE if self.counts[DATE] > self.counts[NUMBER] else NUMBER
 
     def add(self, texts: Sequence[str], places: Places) -> None:

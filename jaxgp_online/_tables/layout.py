@@ -64,7 +64,7 @@ def read_layout(lines: Iterator[str], expected: Collection[str]) -> tuple[Layout
     model = header or body[0]
     width = min(max(_filled_width(row.cells) for row in (model, *body)), len(model.cells))
     full = [cells[:width] for _, cells in body if len(cells) >= width]
-    if body and not full and any(map(is_value, body[0].cells)):
+    if body and not full and (body[0].cells[1:] or is_value(body[0].cells[0])):
         raise TableError(
             f"the header on line {model.line} has {width} names, but line {body[0].line} has "
             f"{len(body[0].cells)} cells; give each column one name, and quote any name that "
