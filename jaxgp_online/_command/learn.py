@@ -29,9 +29,8 @@ def run(options: argparse.Namespace) -> None:
     saved = model.load(options.model) if version else None
     if saved is not None:
         _check_unchanged(saved, options)
-    with open_table(
-        options.file, spelling(options), note, expected=model.input_names(saved)
-    ) as reader:
+    written = spelling(options, model.last_year(saved))
+    with open_table(options.file, written, note, expected=model.input_names(saved)) as reader:
         with console.progress("reading") as bar:
             reader.survey(bar.update)
         lesson = Lesson(reader, saved, options)

@@ -8,7 +8,7 @@ from typing import Any
 import jaxgp_online as gp
 from jaxgp_online._command import roles
 from jaxgp_online._command.console import CommandError, note
-from jaxgp_online._estimators.base import input_kinds
+from jaxgp_online._estimators.base import input_kinds, is_literal
 from jaxgp_online._frames.containers import Typed
 from jaxgp_online._tables.notes import TableError
 from jaxgp_online._tables.reader import Batch, Column, Reader
@@ -31,6 +31,11 @@ def has_learnt(estimator: Any) -> bool:
 
 def input_names(estimator: Any) -> list[str]:
     return list(map(str, input_kinds(estimator))) if has_learnt(estimator) else []
+
+
+def last_year(estimator: Any) -> int | None:
+    """A model of format 2 has learnt two-digit years as 1969 to 2068."""
+    return 2068 if has_learnt(estimator) and is_literal(estimator) else None
 
 
 def find_inputs(estimator: Any, reader: Reader, targets: Collection[Column] = ()) -> Inputs:

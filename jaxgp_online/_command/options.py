@@ -47,8 +47,8 @@ def parser() -> argparse.ArgumentParser:
     return whole
 
 
-def spelling(options: argparse.Namespace) -> Spelling:
-    return Spelling(options.decimal, options.date_order, options.encoding)
+def spelling(options: argparse.Namespace, last_year: int | None = None) -> Spelling:
+    return Spelling(options.decimal, options.date_order, options.encoding, last_year)
 
 
 def _learn(command: argparse.ArgumentParser) -> None:

@@ -23,8 +23,9 @@ def run(options: argparse.Namespace) -> None:
         raise CommandError(f"{options.model} has learnt no rows; give it some with `learn`")
     console.configure_stdout(encoding="utf-8")
     out, names = csv.writer(sys.stdout, lineterminator="\n"), model.input_names(estimator)
+    written = spelling(options, model.last_year(estimator))
     with (
-        open_table(options.file, spelling(options), note, expected=names, every_row=True) as reader,
+        open_table(options.file, written, note, expected=names, every_row=True) as reader,
         console.progress("predicting", shown=not sys.stdout.isatty()) as bar,
     ):
         inputs = model.find_inputs(estimator, reader)

@@ -266,6 +266,10 @@ def input_kinds(estimator: OnlineEstimator) -> dict[Hashable, str]:
     return dict(zip(inputs.keys, inputs.kinds, strict=True))
 
 
+def is_literal(estimator: OnlineEstimator) -> bool:
+    return estimator._learnt.inputs.is_literal
+
+
 def target_names(estimator: OnlineEstimator) -> tuple[Hashable, ...] | None:
     return estimator._learnt.targets.labels
 

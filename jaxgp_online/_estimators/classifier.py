@@ -9,13 +9,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .._base.rows import Data
 from .._frames import columns
-from .._frames.cells import code_of
 from .._frames.columns import Columns
 from .._online.baseline import MOST_CLASSES
 from .._online.fit import Prediction
 from .._online.learnt import Learnt
 from ..kernels import Kernel
 from .base import OnlineEstimator
+from .labels import as_array, cells_of, read_labels
 
 
 class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
@@ -23,7 +23,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
 
     It learns the classes' indicators as `OnlineGPRegressor` learns shared targets, and takes the
     same columns and options. A Bernoulli likelihood, fitted on rows that were left out, makes
-    probabilities of them. Labels may be any numbers or text, and a class may first appear late.
+    probabilities of them. Labels may be numbers, text or dates, and a class may first appear late.
 
     Attributes:
         classes_: the labels, sorted, in the order of the columns of `predict_proba`.
@@ -65,8 +65,8 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
     ) -> Self:
         """Learn more rows. `classes` may name labels that have yet to appear, but need not."""
         with self._lock:
-            declared = _labels(classes)[0] if classes is not None else []
-            _check_class_count({*map(code_of, declared)})
+            declared = [] if classes is None else read_labels(classes)
+            _check_class_count({*cells_of(declared, Columns(1))})
             self._partial_fit(X, y, sample_weight)
             self._learnt = _with_classes(self._learnt, declared, np.zeros(len(declared)))
         return self
@@ -87,6 +87,15 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """The accuracy, on the rows that have a label."""
+        best = self.predict_proba(X).argmax(axis=1)
+        cells = cells_of(_one_column(y, len(best))[0], self._learnt.targets)
+        weights = columns.read_weights(sample_weight, len(best)) * ~np.isnan(cells)
+        if not weights.any():
+            raise ValueError("`score` needs a row with a label and a positive weight.")
+        return float(np.average(np.array([*_places(self._learnt)])[best] == cells, weights=weights))
+
     def predict_proba_one(self, x: Data) -> dict[Hashable, float]:
         """Each class's probability. Before any learning, there are no classes."""
         learnt = self._newest() if "_learnt" in vars(self) else None
@@ -101,38 +110,34 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        labels = self._learnt.classes
-        is_simple = len(set(map(type, labels))) == 1 and isinstance(labels[0], int | float | str)
-        return np.array(labels) if is_simple else np.fromiter(labels, object)
+        return as_array(self._learnt.classes)
 
     def _explained(self, cells: np.ndarray, prediction: Prediction) -> tuple[np.ndarray, Any]:
-        places = {code_of(label): place for place, label in enumerate(self._learnt.classes)}
+        places = _places(self._learnt)
         labels = self.classes_[[places[cell] for cell in cells]]
         return labels, (self.classes_, _linked(self._learnt, prediction))
 
     def _with_targets(
         self, old: Learnt | None, inputs: Columns, y: Data, weights: np.ndarray
     ) -> tuple[Learnt, np.ndarray]:
-        y, names = columns.unlabelled(y)
-        labels, cells = _labels(y)
-        columns.check_length("y", cells, len(weights))
+        labels, targets = _one_column(y, len(weights))
+        new = self._ready(old, inputs, targets)
+        cells = cells_of(labels, new.targets)
         counted = ~np.isnan(cells) & (weights > 0)
-        new = self._ready(old, inputs, Columns.of(1, names))
         labels = [label for label, counts in zip(labels, counted, strict=True) if counts]
         return _with_classes(new, labels, weights[counted]), cells[:, None]
 
 
-def _labels(y: Data) -> tuple[list, np.ndarray]:
-    values = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
-    values = values if values.ndim == 1 else column_or_1d(values, warn=True)
-    labels = [label.item() if isinstance(label, np.generic) else label for label in values]
-    floats = np.array([label for label in labels if isinstance(label, float)])
-    if np.isinf(floats).any() or len(np.unique(floats[floats % 1 > 0])) > max(len(labels) / 2, 2):
-        raise ValueError(
-            "Unknown label type: y is continuous or infinite, so it holds no classes. To predict "
-            "a number, use `OnlineGPRegressor`."
-        )
-    return labels, np.array([code_of(label) for label in labels], float)
+def _one_column(y: Data, count: int) -> tuple[list, Columns]:
+    parts, targets = columns.target_columns(y, count)
+    if len(parts) > 1 or (targets.labels is None and np.asarray(y, object).ndim > 1):
+        column_or_1d(np.empty((count, len(parts))), warn=True)  # in scikit-learn's words
+    return read_labels(parts[0]), targets
+
+
+def _places(learnt: Learnt) -> dict[float, int]:
+    cells = cells_of(learnt.classes, learnt.targets).tolist()
+    return {cell: place for place, cell in enumerate(cells)}
 
 
 def _check_class_count(codes: set | dict) -> None:
@@ -144,10 +149,11 @@ def _check_class_count(codes: set | dict) -> None:
 
 
 def _with_classes(learnt: Learnt, labels: list, weights: np.ndarray) -> Learnt:
-    known = {code_of(label): label for label in learnt.classes}
+    known = dict(zip(_places(learnt), learnt.classes, strict=True))
     totals = dict(zip(known, learnt.class_weights.tolist(), strict=True))
-    for label, weight in zip(labels, weights.tolist(), strict=True):
-        known.setdefault(code := code_of(label), label)
+    codes = cells_of(labels, learnt.targets).tolist()
+    for code, label, weight in zip(codes, labels, weights.tolist(), strict=True):
+        known.setdefault(code, label)
         totals[code] = totals.get(code, 0) + weight
     _check_class_count(known)
     try:
@@ -172,7 +178,7 @@ def _linked(learnt: Learnt, indicators: Prediction) -> np.ndarray:
     result = np.tile(shares, (len(indicators.mean), 1))
     if fit is None or fit.link is None or fit.baseline.classes is None:
         return result
-    places = {code_of(label): place for place, label in enumerate(learnt.classes)}
+    places = _places(learnt)
     known = [places[code] for code in fit.baseline.classes]
     linked = fit.link.probabilities(indicators.mean, indicators.variance())
     doubt = 1 / (max(counts.sum(), 1) + 1)  # so that a few rows rule nothing out

@@ -188,8 +188,8 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         """A pure JAX function from X to (mean, variance), in the units of your data.
 
         It is a snapshot of the model, for use under `jit`, `grad` and `jax.export`. It takes rows
-        or a single point, with no gaps, and computes in the caller's precision. float32 raises an
-        error unless it is true to a tenth of the deviation, or to 0.5% of the targets' spread.
+        or a single point, with NaN for a gap, and computes in the caller's precision. float32
+        raises an error unless true to a tenth of the deviation, or to 0.5% of the targets' spread.
         """
         check_is_fitted(self)
         learnt = self._newest()

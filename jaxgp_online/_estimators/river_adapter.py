@@ -29,6 +29,7 @@ class _Adapter:
     random_state = _forwarded("random_state")
     n_neighbors = _forwarded("n_neighbors")
     reservoir_size = _forwarded("reservoir_size")
+    progress = _forwarded("progress")
 
     @property
     def _wrapped(self) -> Any:
@@ -73,8 +74,11 @@ class RiverRegressor(_Adapter, base.Regressor):
         shared: bool = False,
         n_neighbors: int | str = "auto",
         reservoir_size: int = 16_384,
+        progress: bool = False,
     ) -> None:
-        self.regressor = OnlineGPRegressor(method, capacity=capacity, kernel=kernel)
+        self.regressor = OnlineGPRegressor(
+            method, capacity=capacity, kernel=kernel, progress=progress
+        )
         self.half_life, self.retune, self.random_state = half_life, retune, random_state
         self.robust, self.shared = robust, shared
         self.n_neighbors, self.reservoir_size = n_neighbors, reservoir_size
@@ -104,8 +108,11 @@ class RiverClassifier(_Adapter, base.Classifier):
         random_state: Any = 0,
         n_neighbors: int | str = "auto",
         reservoir_size: int = 16_384,
+        progress: bool = False,
     ) -> None:
-        self.classifier = OnlineGPClassifier(method, capacity=capacity, kernel=kernel)
+        self.classifier = OnlineGPClassifier(
+            method, capacity=capacity, kernel=kernel, progress=progress
+        )
         self.half_life, self.retune, self.random_state = half_life, retune, random_state
         self.n_neighbors, self.reservoir_size = n_neighbors, reservoir_size
 

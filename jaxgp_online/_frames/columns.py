@@ -126,15 +126,8 @@ def target_columns(y: Data, count: int) -> tuple[list, Columns]:
         checked = check_array(values, dtype=None, ensure_all_finite=False, ensure_2d=False)
         parts = list((values if np.ma.isMA(values) else checked).T)
     for part in parts:
-        check_length("y", part, count)
+        _check_length("y", part, count)
     return parts, Columns.of(len(parts), named or ())
-
-
-def unlabelled(y: Data) -> tuple[Data, tuple[Hashable, ...]]:
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    named = named_columns(y)
-    return (np.column_stack(list(named.values())), tuple(named)) if named else (y, ())
 
 
 def as_one_row(y: Data) -> Data:
@@ -156,7 +149,7 @@ def read_weights(weights: Data, count: int) -> np.ndarray:
     values = np.full(count, values) if values.ndim == 0 else values
     if values.ndim > 1:
         raise ValueError(f"sample_weight must hold a number per row, but has shape {values.shape}.")
-    check_length("sample_weight", values, count)
+    _check_length("sample_weight", values, count)
     if (bad := ~((values >= 0) & (values < LARGEST))).any():
         raise ValueError(
             f"The weight of row {bad.argmax()} is {_spelt(values[bad][0])}. A weight must be "
@@ -204,7 +197,7 @@ def _complaint(name: str, columns: Columns, index: int, row: int, value: Any, fa
     )
 
 
-def check_length(name: str, values: Data, count: int) -> None:
+def _check_length(name: str, values: Data, count: int) -> None:
     if (length := _length(values)) != count:
         raise ValueError(f"X has {count} rows but {name} has {length}. Give one for each row.")
 

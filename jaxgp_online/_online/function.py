@@ -11,6 +11,8 @@ from jax import Array, lax
 from .._base.control import compiled, precise
 from .._base.host import on_host
 from .._base.rows import Data, Field, numbers, shaped_inputs, working_dtype
+from .._features.traced import TracedEncoding
+from .._frames.cells import NUMBER
 from .._frames.columns import in_learnt_order
 from .._methods import State
 from .._methods.sogp import SOGP, transfer
@@ -46,6 +48,7 @@ class _Rows(NamedTuple):
 
 class _Snapshot(NamedTuple):
     fit: Fit  # without its encoding
+    encoding: TracedEncoding
     state: State
     calibration: Field
     rows: _Rows | None
@@ -56,13 +59,13 @@ def predictor(
 ) -> Function:
     if any(output.fit is None for output in outputs):
         raise ValueError("An output has had no finite target yet. Learn a row for it first.")
-    if not all(output.fit and output.fit.encoding.is_plain for output in outputs):
+    numeric = (NUMBER,) * (width := settings.inputs.width)
+    if not all(output.fit and output.fit.encoding.kinds == numeric for output in outputs):
         raise ValueError(
             "A JAX function takes numbers, but this model has a column of text or dates, or one "
             "that it has no values for. Use `predict`, or learn from columns of numbers."
         )
     parts = [_function_of(output, settings, noise, full_cov) for output in outputs]
-    width = outputs[0].posterior.state.num_features
 
     def predict_rows(X: Data) -> tuple[Array, Array]:
         X = numbers("X", in_learnt_order(X, settings.inputs))
@@ -91,10 +94,10 @@ def _function_of(output: Output, settings: Settings, noise: bool, full_cov: bool
             index.table.values.T, points, fitted, y, weights[:, 0], np.float64(output.seen)
         )
     bare = fit._replace(encoding=None)  # type: ignore[arg-type]
-    wide = _Snapshot(bare, state, output.tracker.calibration, rows)
+    wide = _Snapshot(bare, TracedEncoding.of(fit.encoding), state, output.tracker.calibration, rows)
     X, y = (kept := output.kept.rows).take(kept.valid)[:2]
     step = 1 if output.posterior.half_life else 1 + len(y) // _CHECKED_ROWS
-    X = fit.unwarped(fit.features(X[::-step][:_CHECKED_ROWS])[0])
+    X = X[::-step][:_CHECKED_ROWS]
     narrow = _best_float32(wide, X, np.nanstd(y, axis=0), count)
 
     def predict_output(X: Array) -> tuple[Array, Array]:
@@ -119,15 +122,21 @@ def _moments(
         if not full_cov:
             return parts.mean, parts.variance(noise)
         fit = snapshot.fit
-        X = fit.warped(jnp, X)
+        X = _features(snapshot, X)[0]
         matrix = predict(snapshot.state, fit.mapped(X), full_cov=True)[1]
         return parts.mean, joined(jnp, parts, noise, matrix, fit.correction, X)
 
 
-def _unjitted_parts(snapshot: _Snapshot, X: Array, count: int) -> Prediction:
-    fit, state, calibration, rows = snapshot
+def _features(snapshot: _Snapshot, X: Array) -> tuple[Array, Array]:
+    missing = jnp.isnan(X)
+    return snapshot.encoding.features(snapshot.fit.warped(jnp, jnp.where(missing, 0, X)), missing)
 
-    def some(X: Array) -> Prediction:
+
+def _unjitted_parts(snapshot: _Snapshot, X: Array, count: int) -> Prediction:
+    fit, _, state, calibration, rows = snapshot
+
+    def some(cells: Array) -> Prediction:
+        X, extra = _features(snapshot, cells)
         mean, variance = map(by_output, predict(state, fit.mapped(X)))
         near, zeros = None, jnp.zeros_like(X[:, 0])
         if fit.correction is not None and rows is not None:
@@ -138,9 +147,9 @@ def _unjitted_parts(snapshot: _Snapshot, X: Array, count: int) -> Prediction:
             fitted = jnp.concatenate([mean[:, None], rows.fitted[slots]], axis=1)
             near = Neighbourhoods(points, fitted, rows.targets[slots], rows.weights[slots])
         dictionary = mean, variance[:, 0], state.model.noise_variance
-        return fit.predict(jnp, X, zeros, dictionary, near, calibration)
+        return fit.predict(jnp, X, extra, dictionary, near, calibration)
 
-    return in_blocks(some, fit.warped(jnp, X))
+    return in_blocks(some, X)
 
 
 _parts = compiled(_unjitted_parts, static=(2,))

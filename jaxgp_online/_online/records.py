@@ -26,7 +26,7 @@ RECORDS = STATES | {
         Settings,
         "method capacity kernel half_life seed robust shared n_neighbors reservoir_size classifies",
     ),
-    "Columns": Record.of(Columns, "width labels kinds has_grown"),
+    "Columns": Record.of(Columns, "width labels kinds has_grown ways is_literal"),
     "Output": Record.of(
         Output, "kept counts seen fit posterior tracker fence schedule outliers alarms pending"
     ),
@@ -37,7 +37,8 @@ RECORDS = STATES | {
     "Baseline": Record.of(Baseline, "offset scale trend classes"),
     "Trend": Record.of(Trend, "slopes origin lowest highest"),
     "Encoding": Record.of(
-        Encoding, "kinds means deviation costs precision categories cycles until absent"
+        Encoding,
+        "kinds means deviation costs precision categories cycles until absent flagged whole",
     ),
     "Categories": Record.of(Categories, "codes effects places"),
     "Warp": Record.of(Warp, "columns centres knees slopes"),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Rows
+from .._features.encoding import varies
 from .._features.warp import Warp
 from .._frames.cells import CATEGORY, NUMBER
 from ..kernels._base import finest_scale
@@ -67,7 +68,7 @@ class Exact(NamedTuple):
 
 def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
     rng = np.random.default_rng(settings.seed)
-    kept, echoes, arrivals = _arranged(kept, occasion, rng)
+    kept, echoes, arrivals = _arranged(settings, kept, occasion, rng)
     cells = _completed(settings, kept, occasion)
     order = rng.permutation(cells.length)  # in which rows are held out, and then searched
     exact, fence = _screened(settings, kept.rows, cells, echoes, order, occasion)
@@ -104,13 +105,16 @@ def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
 
 
 def _arranged(
-    kept: Kept, occasion: Occasion, rng: np.random.Generator
+    settings: Settings, kept: Kept, occasion: Occasion, rng: np.random.Generator
 ) -> tuple[Kept, np.ndarray, np.ndarray]:
     """The rows that still count, in the order to learn them in; which are echoes; their numbers."""
     kept = kept.take(_are_recent(kept.rows, occasion.half_life, _HALF_LIVES_KEPT))
     echoes = repeats(kept.rows.targets)
     order = np.arange(len(echoes)) if occasion.ordered else in_value_order(kept.rows)
-    rows, firsts = merged(kept.rows.take(order))
+    rows, firsts = kept.rows.take(order), np.ones(len(order), bool)
+    # Rows of categories alone repeat by nature. Merged, each would look like an identifier.
+    if set(np.array(settings.inputs.kinds, str)[varies(rows.inputs)]) != {CATEGORY}:
+        rows, firsts = merged(rows)
     order = order[firsts]
     if not occasion.ordered:
         shuffle = rng.permutation(rows.length)

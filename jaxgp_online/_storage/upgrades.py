@@ -163,7 +163,16 @@ def _output_from_2(output: Node) -> Node:
 
 
 def _learnt_from_2(learnt: Node) -> Node:
-    """The warnings of change have another remedy now, so they may be given again."""
+    """The warnings of change have another remedy now, so they may be given again.
+
+    Values go on being read as they were. A timestamp's last bit now says that it has an offset.
+    """
+    dates = [index for index, kind in enumerate(learnt["inputs"]["kinds"]) if kind == "date"]
+    for output in learnt["outputs"] if dates else ():
+        for node, name in ((output, "pending"), (output["kept"]["table"], "rows")):
+            node[name] = np.array(node[name], np.float64)
+            node[name].view(np.int64)[:, dates] &= ~1
+    learnt |= {name: learnt[name] | {"is_literal": True} for name in ("inputs", "targets")}
     return learnt | {"warned": ("sentinel",) * ("outlier" in learnt["warned"])}
 
 
