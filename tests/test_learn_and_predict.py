@@ -17,7 +17,7 @@ from regressor_cases import CAPACITY, X_TEST, X, error, fitted, moments, regress
 import jaxgp_online as gp
 from jaxgp_online._command import cache, console, learn, predict
 from jaxgp_online._command.main import main
-from jaxgp_online._command.record import Errors, Mistakes
+from jaxgp_online._command.record import IN_TURN, Errors, Mistakes
 from jaxgp_online._estimators.base import input_kinds
 from jaxgp_online._tables import reader
 
@@ -89,7 +89,7 @@ def saved(made, tmp_path, monkeypatch):
 
 def test_predictions_are_the_estimators():
     header, rows = predicted(table(NEW))
-    expected = moments(regressor().partial_fit(X, y))
+    expected = moments(fitted())
     assert header == ["mean", "std"]
     np.testing.assert_allclose(rows.astype(float).T, expected, rtol=1e-7)
     assert error(expected[0]) < 0.1
@@ -97,29 +97,31 @@ def test_predictions_are_the_estimators():
 
 def test_the_summary_scores_each_row_just_before_it_is_learnt(made):
     assert "learnt 150 rows; m.gp has now seen 150" in made[1]
-    assert "y, on 12 rows predicted just before learning" in made[1]
+    assert "y, on 150 rows predicted as if left out" in made[1]
     estimator, shifted, forecasts = gp.load("m.gp"), y[:12] + 0.2, []
     for (depth, speed), target in zip(X, shifted, strict=False):
         forecasts.append(estimator.predict_one({"depth": depth, "speed": speed}, return_std=True))
         estimator.learn_one({"depth": depth, "speed": speed}, target)
     mean, std = np.transpose(forecasts)
     misses, out = np.abs(shifted - mean), learnt(table({**DATA, "y": shifted}, slice(12)))
+    assert "y, on 12 rows predicted just before learning" in out
     assert f"RMSE {np.sqrt(np.mean(misses**2)):.4g}, MAE {misses.mean():.4g}" in out
     assert f"interval {np.mean(misses < 1.96 * std):.1%}" in out
 
 
 def test_a_file_of_many_chunks_is_learnt_whole(monkeypatch):
     monkeypatch.setattr(reader, "_CHUNK_ROWS", 16)
-    assert "on 12 rows" in learnt(table(DATA), *SMALL, model="sample.gp")
+    assert "on 150 rows" in learnt(table(DATA), *SMALL, model="sample.gp")
     np.testing.assert_allclose(numbers(table(NEW), "sample.gp"), numbers(table(NEW)), rtol=1e-7)
 
 
-def test_half_and_then_the_rest_is_as_one_run():
+def test_a_later_file_goes_on_as_partial_fit_does():
     learnt(table(DATA, slice(75)), *SMALL, model="halves.gp")
     rest = {"Y": y, "note": ["a"] * 150, " SPEED": X[:, 1], "depth": X[:, 0]}
     out = learnt(table(rest, slice(75, None), ";").replace(".", ","), *SMALL, model="halves.gp")
     assert "learnt 75 rows; halves.gp has now seen 150" in out
-    np.testing.assert_allclose(numbers(table(NEW), "halves.gp"), numbers(table(NEW)), rtol=1e-7)
+    expected = moments(regressor().fit(X[:75], y[:75]).partial_fit(X[75:], y[75:]))
+    np.testing.assert_allclose(numbers(table(NEW), "halves.gp"), expected, rtol=1e-7)
 
 
 def test_each_row_gets_a_line_whatever_it_lacks():
@@ -182,7 +184,7 @@ def test_a_class_may_come_late_or_be_spelt_anew(first, second, classes):
 
 
 def test_options_reach_the_estimator(monkeypatch):
-    monkeypatch.setattr(learn, "_learn", lambda *_: [Errors()])
+    monkeypatch.setattr(learn, "_fit", lambda *_: [Errors(IN_TURN)])
     flags = "--method pog --half-life 50 --no-robust --neighbors 0 --reservoir-size 999 --seed 3"
     learnt(table(DATA), *SMALL, *flags.split(), model="o.gp")
     options = {"half_life": 50, "robust": False, "n_neighbors": 0, "reservoir_size": 999}
@@ -228,6 +230,7 @@ def test_a_mistake_is_named_before_any_learning(saved, monkeypatch, arguments, c
         (saved.parent / name).write_text(content)
     before = {path: path.read_bytes() for path in saved.parent.iterdir()}
     monkeypatch.delattr(learn, "_learn")
+    monkeypatch.delattr(learn, "_fit")
     status, out, err = run(*arguments.split())
     assert (status in (1, 2), out) == (True, "")
     assert cause in err.splitlines()[-1]
@@ -285,7 +288,11 @@ def test_no_label_is_a_formula(label, cell):
 
 
 def test_records_add_up_over_steps():
-    errors, mistakes, targets = Errors(), Mistakes(), 1e9 + np.array([1, 3, np.nan, 5])
+    errors, mistakes, targets = (
+        Errors(IN_TURN),
+        Mistakes(IN_TURN),
+        1e9 + np.array([1, 3, np.nan, 5]),
+    )
     for rows in (slice(1), slice(1, None)):
         errors.add(targets[rows], np.full(4, 1e9 + 2)[rows], np.ones(4)[rows])
         labels = np.array(["a", "a", "a", "b"], object)[rows]

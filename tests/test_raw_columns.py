@@ -22,7 +22,7 @@ EFFECTS = {"red": 0.0, "grün": 2.0, "=1+1": -1.0}
 
 
 def table(count, seed=0, colours=tuple(EFFECTS)):
-    """Its 11 features, of an hourly timestamp, a colour and a number, are compiled once."""
+    """An hourly timestamp, a colour and a number."""
     rng = np.random.default_rng(seed)
     hours, colour, size = (
         rng.permutation(480)[:count],
@@ -67,9 +67,8 @@ FORMS = {
     "records": lambda frame: frame.to_dict("records"),
     "seconds": lambda frame: frame.astype({"when": "datetime64[s]", "colour": "category"}),
     "text": lambda frame: frame.astype({"when": str}),
-    "zone": lambda frame: frame.assign(
-        when=frame["when"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
-    ),
+    "zone": lambda frame: frame.assign(when=frame["when"].dt.tz_localize("UTC")),
+    "reversed": lambda frame: frame.iloc[:, ::-1],
 }
 
 

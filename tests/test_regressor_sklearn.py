@@ -86,8 +86,7 @@ def test_frames_are_read_as_arrays_and_their_columns_are_checked(library):
     assert list(model.feature_names_in_) == NAMES
     assert_allclose(moments(model, frame(X_TEST)), moments(quick().fit(X, y)), rtol=1e-7)
 
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(frame(X, NAMES[::-1]))
+    assert_array_equal(model.predict(frame(X[:, ::-1], NAMES[::-1])), model.predict(frame(X)))
     with pytest.raises(ValueError, match="height"):
         model.partial_fit(frame(X, ["height", "speed"]), y)
     with pytest.warns(UserWarning, match="feature names"):

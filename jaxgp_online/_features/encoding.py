@@ -106,6 +106,10 @@ class Encoding(NamedTuple):
             cells[:, column] += (other - cells[:, column]) / self.precision[column, column] ** 0.5
         return self.features(cells)[0]
 
+    def refilled(self, X: np.ndarray, column: int) -> np.ndarray:
+        """These features, with a column's own one filled in as if it had been missing."""
+        return self._filled(np.where(np.arange(X.shape[1]) == column, np.nan, X))
+
     def is_outdated(self, cells: np.ndarray) -> bool:
         """Whether these rows have a column, a common category or common gaps that are new."""
         kinds = np.array(self.kinds + (UNKNOWN,) * (cells.shape[1] - len(self.kinds)), str)

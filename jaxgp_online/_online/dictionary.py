@@ -110,8 +110,12 @@ class Trial(NamedTuple):
         count = np.clip(_BLURRED_CELLS // max(width, 1), 4, 256)
         some = fit.warped(np, cells.inputs[rng.choice(np.flatnonzero(cells.valid), count)])
         blurred = (encoding.blurred(some[:, :width], column, rng) for column in range(width))
-        f = self.means(encoding.features(some)[0])
+        f = self.means(whole := encoding.features(some)[0])
         costs = np.array([np.mean((self.means(X) - f) ** 2) / 2 for X in blurred])
+        # Where the function curves, its value at a filled gap is off by more than that spread.
+        for column in np.flatnonzero(np.isnan(cells.inputs[:, :width]).any(axis=0)).tolist():
+            error = np.mean((self.means(encoding.refilled(whole, column)) - f) ** 2)
+            costs[column] = max(costs[column], error)
         return self._replace(fit=fit._replace(encoding=encoding._replace(costs=costs)))
 
 
