@@ -68,7 +68,8 @@ class Fit(NamedTuple):
         calibration: Field,
     ) -> Prediction:
         """From the `dictionary`'s means, variances and noise at the features `X`."""
-        (mean, variance, noise), baseline, own = dictionary, self.baseline, extra[:, None]
+        (mean, variance, noise), baseline = dictionary, self.baseline
+        own = extra[:, None] / xp.minimum(calibration, 1)  # A good fit makes no gap cost less.
         if self.correction is None or near is None:
             zeros = 0 * mean
             moments = Moments(mean, zeros, zeros + variance[:, None], zeros + noise)
