@@ -98,6 +98,14 @@ def test_codes_mean_the_same_in_a_later_file(tmp_path, learnt, asked):
     assert_allclose(predicted(file, model)[0, :2], [10, 20], atol=0.5)
 
 
+def test_a_misspelt_category_gets_a_note(tmp_path):
+    X = {"city": ["Oslo", "Bern"] * 10, "n": range(20)}
+    gp.save(model := tmp_path / "m.gp", regressor().fit(X, [0, 1] * 10))
+    (file := tmp_path / "rows.csv").write_text("city,n\nOslo,1\nOSLO,1\n,1\n")
+    notes = run("predict", file, "--model", model)[2]
+    assert "kept line 3: 'city' has a category that the model does not know" in notes
+
+
 def test_duration_targets_are_seconds_in_any_unit(tmp_path):
     X = pd.DataFrame({"km": np.random.default_rng(0).uniform(1, 50, 120)})
     y = pd.to_timedelta((60 * X["km"]).round(), "s")

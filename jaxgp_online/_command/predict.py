@@ -13,8 +13,9 @@ from jaxgp_online._command import console, model
 from jaxgp_online._command.console import CommandError, inert, note
 from jaxgp_online._command.examples import noting_gaps
 from jaxgp_online._command.options import spelling
-from jaxgp_online._estimators.base import input_kinds, target_names
-from jaxgp_online._tables.reader import open_table
+from jaxgp_online._estimators.base import are_new, input_kinds, target_names
+from jaxgp_online._tables.notes import Lines
+from jaxgp_online._tables.reader import Batch, open_table
 
 
 def run(options: argparse.Namespace) -> None:
@@ -31,12 +32,27 @@ def run(options: argparse.Namespace) -> None:
         inputs = model.find_inputs(estimator, reader)
         kinds = {inputs[name]: kind for name, kind in input_kinds(estimator).items()}
         header = [list(map(inert, _header(estimator)))]  # It waits, so that an error stands alone.
-        for batch in noting_gaps(reader.batches(kinds), (), note):
+        batches = noting_gaps(reader.batches(kinds), (), note)
+        for batch in _noting_new_categories(batches, estimator, inputs):
             out.writerows([*header, *_predictions(estimator, model.features(inputs, batch))])
             sys.stdout.flush()
             header = []
             bar.update(len(batch.lines))
         out.writerows(header)
+
+
+def _noting_new_categories(
+    batches: Iterator[Batch], estimator: Any, inputs: model.Inputs
+) -> Iterator[Batch]:
+    """The same batches. A new category is often a known one, misspelt."""
+    new = {key: Lines() for key, kind in input_kinds(estimator).items() if kind == "category"}
+    for batch in batches:
+        for key, lines in new.items():
+            lines.add(batch.lines[are_new(estimator, key, batch.values[inputs[key]])].tolist())
+        yield batch
+    for key, lines in new.items():
+        if lines:
+            note(f"kept {lines}: {inputs[key].name!r} has a category that the model does not know")
 
 
 def _header(estimator: Any) -> list[str]:

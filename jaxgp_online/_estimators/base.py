@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from .._base.host import on_host
 from .._base.rows import Data
 from .._frames import columns
+from .._frames.cells import CATEGORY, read_column
 from .._frames.columns import Columns
 from .._methods import Layout, points_of
 from .._online.fit import Fit, Prediction
@@ -264,6 +265,14 @@ def with_keys_of(estimator: OnlineEstimator, x: Mapping, *, grow: bool) -> Mappi
 def input_kinds(estimator: OnlineEstimator) -> dict[Hashable, str]:
     inputs = estimator._learnt.inputs
     return dict(zip(inputs.keys, inputs.kinds, strict=True))
+
+
+def are_new(estimator: OnlineEstimator, key: Hashable, categories: Data) -> np.ndarray:
+    """Which of a column's categories count as missing, though they are not."""
+    inputs, outputs = estimator._learnt.inputs, estimator._learnt.outputs
+    cells = read_column(categories, CATEGORY, is_literal=inputs.is_literal)[0]
+    known = [o.fit.encoding.knows(inputs.keys.index(key), cells) for o in outputs if o.fit]
+    return ~np.any([np.isnan(cells), *known], axis=0)
 
 
 def is_literal(estimator: OnlineEstimator) -> bool:

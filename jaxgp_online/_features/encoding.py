@@ -110,6 +110,12 @@ class Encoding(NamedTuple):
         """These features, with a column's own one filled in as if it had been missing."""
         return self._filled(np.where(np.arange(X.shape[1]) == column, np.nan, X))
 
+    def knows(self, column: int, cells: np.ndarray) -> np.ndarray:
+        """Which cells of a column of categories are among those that it has features for."""
+        if self.kinds[column : column + 1] != (CATEGORY,):
+            return np.zeros(len(cells), bool)
+        return np.isin(cells, self.categories[self.kinds[:column].count(CATEGORY)].codes)
+
     def is_outdated(self, cells: np.ndarray) -> bool:
         """Whether these rows have a column, a common category or common gaps that are new."""
         kinds = np.array(self.kinds + (UNKNOWN,) * (cells.shape[1] - len(self.kinds)), str)

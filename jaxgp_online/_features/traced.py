@@ -17,7 +17,7 @@ class TracedEncoding(NamedTuple):
     means: Field
     deviation: Field
     costs: Field
-    precision: Field | None
+    precision: Field  # or None
     absent: Field
     flagged: Field
 
