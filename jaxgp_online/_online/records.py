@@ -18,7 +18,7 @@ from .posterior import Posterior
 from .schedule import Schedule
 from .settings import Settings
 from .table import Table
-from .tracker import Tracker
+from .tracker import Shape, Tracker
 
 RECORDS = STATES | {
     "Learnt": Record.of(Learnt, "settings inputs targets outputs warned classes class_weights"),
@@ -26,7 +26,7 @@ RECORDS = STATES | {
         Settings,
         "method capacity kernel half_life seed robust shared n_neighbors reservoir_size classifies",
     ),
-    "Columns": Record.of(Columns, "width labels kinds has_grown"),
+    "Columns": Record.of(Columns, "width labels kinds has_grown ways is_literal"),
     "Output": Record.of(
         Output, "kept counts seen fit posterior tracker fence schedule outliers alarms pending"
     ),
@@ -37,7 +37,8 @@ RECORDS = STATES | {
     "Baseline": Record.of(Baseline, "offset scale trend classes"),
     "Trend": Record.of(Trend, "slopes origin lowest highest"),
     "Encoding": Record.of(
-        Encoding, "kinds means deviation costs precision categories cycles until absent"
+        Encoding,
+        "kinds means deviation costs precision categories cycles until absent flagged whole",
     ),
     "Categories": Record.of(Categories, "codes effects places"),
     "Warp": Record.of(Warp, "columns centres knees slopes"),
@@ -46,7 +47,8 @@ RECORDS = STATES | {
         Correction, "metric shapes noise trust levels prior_rows usual_variance least_noise"
     ),
     "Link": Record.of(Link, "slopes biases floors"),
-    "Tracker": Record.of(Tracker, "calibration scored errors"),
+    "Tracker": Record.of(Tracker, "calibration scored errors shape"),
+    "Shape": Record.of(Shape, "rows extent"),
     "Fence": Record.of(Fence, "low high reach spread run last"),
     "Schedule": Record.of(Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at"),
 }

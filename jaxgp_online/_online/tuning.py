@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Rows
+from .._features.encoding import varies
 from .._features.warp import Warp
 from .._frames.cells import CATEGORY, NUMBER
 from ..kernels._base import finest_scale
@@ -18,7 +19,7 @@ from .kriging import Queries, tune_correction
 from .link import Link, for_each_class
 from .outliers import Fence
 from .posterior import Posterior
-from .scoring import Errors, errors_in, lead
+from .scoring import Errors, calibration_of, errors_in, lead
 from .search import EXACT_ROWS, Hypers, search_exactly, search_sparsely
 from .settings import AUTO, Settings
 from .tracker import MOST_SCORED
@@ -48,6 +49,17 @@ class Tuned(NamedTuple):
     exact: "Exact"
     arrivals: np.ndarray  # each kept row's number, before a set was shuffled
 
+    def scored(self) -> np.ndarray:
+        """For a tracker: the fair rows, and more, less the flattery of a search that saw them."""
+        rows, others = self.kept.rows, np.setdiff1d(self.trial.unseen.slots, self.slots)
+        fair = self.fit.scored(self.prediction, *rows.take(self.slots)[1:3])
+        if not len(others := others[max(len(others) + len(fair) - MOST_SCORED, 0) :]):
+            return fair
+        more = self.fit.scored(self.predict(others), *rows.take(others)[1:3])
+        own, true = (calibration_of(errors_in(each).scores) for each in (more, fair))
+        np.split(more, 3, axis=1)[1][:] *= np.minimum(own / true, 1)
+        return np.concatenate([more, fair])[np.argsort(np.r_[others, self.slots])]
+
 
 class Exact(NamedTuple):
     """The outcome of the exact search."""
@@ -67,7 +79,7 @@ class Exact(NamedTuple):
 
 def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
     rng = np.random.default_rng(settings.seed)
-    kept, echoes, arrivals = _arranged(kept, occasion, rng)
+    kept, echoes, arrivals = _arranged(settings, kept, occasion, rng)
     cells = _completed(settings, kept, occasion)
     order = rng.permutation(cells.length)  # in which rows are held out, and then searched
     exact, fence = _screened(settings, kept.rows, cells, echoes, order, occasion)
@@ -104,13 +116,16 @@ def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
 
 
 def _arranged(
-    kept: Kept, occasion: Occasion, rng: np.random.Generator
+    settings: Settings, kept: Kept, occasion: Occasion, rng: np.random.Generator
 ) -> tuple[Kept, np.ndarray, np.ndarray]:
     """The rows that still count, in the order to learn them in; which are echoes; their numbers."""
     kept = kept.take(_are_recent(kept.rows, occasion.half_life, _HALF_LIVES_KEPT))
     echoes = repeats(kept.rows.targets)
     order = np.arange(len(echoes)) if occasion.ordered else in_value_order(kept.rows)
-    rows, firsts = merged(kept.rows.take(order))
+    rows, firsts = kept.rows.take(order), np.ones(len(order), bool)
+    # Rows of categories alone repeat by nature. Merged, each would look like an identifier.
+    if set(np.array(settings.inputs.kinds, str)[varies(rows.inputs)]) != {CATEGORY}:
+        rows, firsts = merged(rows)
     order = order[firsts]
     if not occasion.ordered:
         shuffle = rng.permutation(rows.length)
