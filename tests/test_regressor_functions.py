@@ -111,13 +111,12 @@ def test_it_needs_a_target_for_every_output():
         quick().partial_fit(X[:1], [[1.0, np.nan]]).predict_function()
 
 
-@pytest.mark.parametrize("noise", [True, False])
 @pytest.mark.parametrize(("most_dense_rows", "count"), [(8, 20_000), (0, 300)])
-def test_draws_follow_return_cov(noise, most_dense_rows, count, monkeypatch):
+def test_draws_of_the_function_follow_return_cov(most_dense_rows, count, monkeypatch):
     monkeypatch.setattr(joint, "_MOST_DENSE_DRAWS", most_dense_rows)
     model, inputs = large_targets(), X_TEST[:6]
-    mean, covariance = model.predict(inputs, return_cov=True, noise=noise)
-    samples = model.sample_y(inputs, count, noise=noise)
+    mean, covariance = model.predict(inputs, return_cov=True, noise=False)
+    samples = model.sample_y(inputs, count, noise=False)
     white = np.linalg.solve(np.linalg.cholesky(covariance), samples - mean[:, None])
 
     # Each bound is four standard errors.

@@ -224,3 +224,12 @@ def test_a_default_fit_compiles_nothing(caplog):
         model = regressor(capacity=41).fit(inputs, inputs[:, 0] ** 2)
         assert model.score(inputs, inputs[:, 0] ** 2) > 0.9
     assert "Compiling" not in caplog.text
+
+
+def test_a_table_of_few_rows_that_come_many_times_is_known_exactly():
+    inputs = np.random.default_rng(0).integers(2, size=(400, 3))
+    parity = inputs.sum(axis=1) % 2
+    mean, std = moments(regressor().fit(inputs, 10.0 * parity), inputs)
+    assert np.abs(mean - 10 * parity).max() < 0.05 and std.max() < 0.2
+    chances = gp.OnlineGPClassifier(capacity=30).fit(inputs, parity).predict_proba(inputs)
+    assert np.abs(chances[:, 1] - parity).max() < 0.02

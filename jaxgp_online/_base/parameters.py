@@ -65,6 +65,13 @@ def positive(name: str, value: Values, *, per_input: bool = False, or_zero: bool
     return array
 
 
+def probability(name: str, value: Values, *, axes: int = 0) -> Leaf:
+    array = as_numbers(name, value, axes=axes)
+    if not np.all((array > 0) & (array < 1)):
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.95, but got {value!r}.")
+    return array
+
+
 def log_of(name: str, value: Values, *, per_input: bool = False) -> Leaf:
     array = positive(name, value, per_input=per_input)
     return jnp.log(array) if is_traced(array) else np.asarray(np.log(array))

@@ -5,7 +5,7 @@ import sys
 
 from jaxgp_online._command import comparison, output, problem, tuning
 from jaxgp_online._command.console import CommandError, note, tell
-from jaxgp_online._command.options import spelling
+from jaxgp_online._command.options import check_plot_is_apart, spelling
 from jaxgp_online._command.problem import Problem
 from jaxgp_online._command.table import read_table
 
@@ -33,8 +33,7 @@ def _read_problem(options: argparse.Namespace) -> Problem:
             if getattr(options, name) is not None:
                 raise CommandError(f"--{name.replace('_', '-')} describes a file; give a FILE")
         return problem.sinc_task(options.test_rows)
-    if options.plot and options.plot.exists() and options.plot.samefile(options.file):
-        raise CommandError(f"--plot would overwrite {options.file}; give it another path")
+    check_plot_is_apart(options, options.file)
     table = read_table(options.file, spelling(options), options.target, options.category or ())
     return problem.from_table(options.file, table, options.test_rows)
 

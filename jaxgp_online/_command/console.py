@@ -9,20 +9,15 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from jaxgp_online._base.text import printable
+
 PROGRAM = "jaxgp-online"
-# What moves the cursor, reorders the line or is forbidden in XML.
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[=+\-@].")
 _PLAIN_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
 class CommandError(ValueError):
     """The options, the data and the model do not go together."""
-
-
-def printable(text: str) -> str:
-    """The text with each control character spelt out, as in `\\x1b`."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def inert(text: str) -> str:

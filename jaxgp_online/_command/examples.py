@@ -15,7 +15,7 @@ def is_missing(values: np.ndarray) -> np.ndarray:
 
 
 def with_target(batches: Iterable[Batch], targets: Collection[Column]) -> Iterator[Batch]:
-    for lines, values, kinds in batches:
+    for lines, values, kinds, _ in batches:
         if (keep := ~np.all([is_missing(values[target]) for target in targets], axis=0)).any():
             yield Batch(lines[keep], {c: cells[keep] for c, cells in values.items()}, kinds)
 

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxgp_online import plot
+from jaxgp_online._base.text import printable
 from jaxgp_online._command.comparison import Run
-from jaxgp_online._command.console import printable
 from jaxgp_online._command.problem import Problem, Scale
 
 _COLOURS = {"POG": "C1", "SOGP": "C0"}

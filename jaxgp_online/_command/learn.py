@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.base import is_classifier
 
 import jaxgp_online as gp
+from jaxgp_online._base.text import printable
 from jaxgp_online._command import console, model
-from jaxgp_online._command.console import CommandError, note, printable
+from jaxgp_online._command.console import CommandError, note
 from jaxgp_online._command.lesson import Lesson
-from jaxgp_online._command.options import MODEL_FLAGS, spelling
+from jaxgp_online._command.options import MODEL_FLAGS, check_plot_is_apart, spelling
 from jaxgp_online._command.record import IN_TURN, LEFT_OUT, Errors, Mistakes
 from jaxgp_online._estimators.base import fit_in_batches
 from jaxgp_online._tables.reader import open_table
@@ -25,6 +26,7 @@ _UNSCORED = 8  # a new model's first rows
 
 
 def run(options: argparse.Namespace) -> None:
+    check_plot_is_apart(options, options.file, options.model)
     version = _version(options.model)
     saved = model.load(options.model) if version else None
     if saved is not None:
@@ -52,7 +54,12 @@ def run(options: argparse.Namespace) -> None:
         lines.append(f"rows set aside as outliers: {outliers:,} (see --no-robust)")
     if lesson.classifies and len(estimator.classes_) == 1:
         note("every row so far has the same class, so the model predicts nothing else")
-    print("\n".join(map(printable, lines)))
+    print("\n".join(map(printable, lines)), flush=True)
+    if options.plot is not None:
+        from jaxgp_online._command import effects  # matplotlib is slow to import
+
+        effects.draw(estimator, records[0]).savefig(options.plot, dpi=120)
+        console.tell(f"wrote {options.plot}")
 
 
 def _fit(estimator: Any, lesson: Lesson, rows: int) -> list:

@@ -38,10 +38,14 @@ def last_year(estimator: Any) -> int | None:
     return 2068 if has_learnt(estimator) and is_literal(estimator) else None
 
 
-def find_inputs(estimator: Any, reader: Reader, targets: Collection[Column] = ()) -> Inputs:
+def find_inputs(
+    estimator: Any, reader: Reader, targets: Collection[Column] = (), kept: Collection[Column] = ()
+) -> Inputs:
     """By name, or in order if the model has never seen names."""
     keys, names = list(input_kinds(estimator)), input_names(estimator)
     others = [column for column in reader.columns if column not in targets]
+    if len(others) > len(keys):  # A column that is only copied may be no input.
+        others = [column for column in others if column not in kept]
     from_arrays = keys == list(range(len(keys)))
     numbered = not reader.has_header and all(re.fullmatch(r"column \d+", name) for name in names)
     is_whole = reader.columns == reader.every_column  # An empty last column may be an input.

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import NoReturn
 
 import jaxgp_online as gp
+from jaxgp_online._base.parameters import probability
+from jaxgp_online._base.text import printable
 from jaxgp_online._command import tuning
-from jaxgp_online._command.console import PROGRAM, printable
+from jaxgp_online._command.console import PROGRAM, CommandError
 from jaxgp_online._storage import atomic
 from jaxgp_online._tables.reader import Spelling
 
@@ -51,12 +53,22 @@ def spelling(options: argparse.Namespace, last_year: int | None = None) -> Spell
     return Spelling(options.decimal, options.date_order, options.encoding, last_year)
 
 
+def check_plot_is_apart(options: argparse.Namespace, *others: Path | str) -> None:
+    for other in map(Path, others if options.plot else ()):
+        is_link = other.exists() and options.plot.exists() and other.samefile(options.plot)
+        if is_link or other.resolve() == options.plot.resolve():
+            raise CommandError(f"--plot would overwrite {other}; give it another path")
+
+
 def _learn(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("file", metavar="FILE", help=_FILE_HELP)
     add("--model", required=True, type=_model_path, metavar="PATH", help="created if it is absent")
     _roles(command, "the model's, or else the last")
     add("--classify", action="store_true", help="the target's numbers are classes, as text is")
+    add(
+        "--plot", type=_image_path, metavar="PATH", help="draw the main effects and the calibration"
+    )
     group = command.add_argument_group("a new model's options")
 
     def option(name: str, **details: object) -> None:
@@ -68,7 +80,7 @@ def _learn(command: argparse.ArgumentParser) -> None:
         "half_life",
         type=_half_life,
         metavar="ROWS",
-        help="the rows over which old evidence fades by half, or auto (default: it never fades)",
+        help="the rows over which old evidence fades by half, or auto (default: auto)",
     )
     option("robust", action="store_false", help="give outlying targets their full weight")
     option(
@@ -82,8 +94,18 @@ def _learn(command: argparse.ArgumentParser) -> None:
 
 
 def _predict(command: argparse.ArgumentParser) -> None:
-    command.add_argument("file", metavar="FILE", help=_FILE_HELP)
-    command.add_argument("--model", required=True, type=Path, metavar="PATH", help="from `learn`")
+    add = command.add_argument
+    add("file", metavar="FILE", help=_FILE_HELP)
+    add("--model", required=True, type=Path, metavar="PATH", help="from `learn`")
+    add("--quantiles", type=_levels, default=[], metavar="LEVELS", help="such as 0.1,0.9")
+    add(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="copy it to the output; may be repeated",
+    )
+    add("--anomalies", action="store_true", help="score the file's targets: over 3 is 1 in 1,000")
 
 
 def _compare(command: argparse.ArgumentParser) -> None:
@@ -136,6 +158,14 @@ def _whole(text: str, least: int = 0) -> int:
 
 def _count(text: str) -> int:
     return _whole(text, 1)
+
+
+def _levels(text: str) -> list[float]:
+    try:
+        return probability("", [float(part) for part in text.split(",")], axes=1).tolist()
+    except ValueError:
+        message = f"must be numbers between 0 and 1, such as 0.1,0.9, not {text!r}"
+        raise argparse.ArgumentTypeError(message) from None
 
 
 def _half_life(text: str) -> float | str:

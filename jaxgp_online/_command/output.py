@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxgp_online._base.text import printable
 from jaxgp_online._command.comparison import Run
-from jaxgp_online._command.console import printable
 from jaxgp_online._command.problem import Problem
 from jaxgp_online._command.tuning import Plan
 

@@ -34,8 +34,8 @@ class Errors:
         absolute, squared, coverage, first, second = self._sums[1:] / count
         smse = f"{squared / variance:.3g}" if (variance := second - first**2) > 0 else "n/a"
         return (
-            f"{_on(count, self._manner)}: RMSE {squared**0.5:.4g}, MAE {absolute:.4g}, SMSE {smse}, "
-            f"coverage of the 95% interval {coverage:.1%}"
+            f"{_on(count, self._manner)}: RMSE {squared**0.5:.4g}, MAE {absolute:.4g}, "
+            f"SMSE {smse}, coverage of the 95% interval {coverage:.1%}"
         )
 
 
@@ -46,10 +46,12 @@ class Mistakes:
         self._manner = manner
         self._counts: Counter[Any] = Counter()
         self._wrong, self._loss = 0, 0.0
+        self.outcomes: list[np.ndarray] = []  # probabilities, and whether each came true
 
     def add(self, y: np.ndarray, classes: np.ndarray, probabilities: np.ndarray) -> None:
         truth = y.astype(object)[:, None] == classes.astype(object)
         self._counts.update(y.tolist())
+        self.outcomes.append(np.stack([probabilities.ravel(), truth.ravel()]))
         self._wrong += np.sum(~truth[np.arange(len(y)), probabilities.argmax(axis=1)])
         given = np.sum(probabilities * truth, axis=1)
         self._loss -= np.log(np.maximum(given, _LEAST_PROBABILITY)).sum()
@@ -58,8 +60,9 @@ class Mistakes:
         if not (count := self._counts.total()):
             return _TOO_FEW
         return (
-            f"{_on(count, self._manner)}: error rate {self._wrong / count:.1%} (always the commonest class: "
-            f"{1 - max(self._counts.values()) / count:.1%}), log loss {self._loss / count:.3g}"
+            f"{_on(count, self._manner)}: error rate {self._wrong / count:.1%} (always the "
+            f"commonest class: {1 - max(self._counts.values()) / count:.1%}), "
+            f"log loss {self._loss / count:.3g}"
         )
 
 

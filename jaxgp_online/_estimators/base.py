@@ -119,7 +119,7 @@ class OnlineEstimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "_lock"}
         if "_learnt" in fields:
-            fields["_learnt"] = describe(fields["_learnt"], RECORDS), upgrades.VERSION
+            fields["_learnt"] = describe(fields["_learnt"].for_saving(), RECORDS), upgrades.VERSION
         return fields
 
     def __setstate__(self, fields: dict[str, Any]) -> None:

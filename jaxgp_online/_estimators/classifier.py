@@ -81,7 +81,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
     def predict_proba(self, X: Data) -> np.ndarray:
         check_is_fitted(self)
         learnt = self._newest()
-        return _probabilities(learnt, columns.read_inputs(self, X, learnt.inputs)[0])
+        return probabilities_at(learnt, columns.read_inputs(self, X, learnt.inputs)[0])
 
     def predict(self, X: Data) -> np.ndarray:
         best = self.predict_proba(X).argmax(axis=1)
@@ -90,7 +90,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The accuracy, on the rows that have a label."""
         best = self.predict_proba(X).argmax(axis=1)
-        cells = cells_of(_one_column(y, len(best))[0], self._learnt.targets)
+        cells = self._label_cells(y, len(best))
         weights = columns.read_weights(sample_weight, len(best)) * ~np.isnan(cells)
         if not weights.any():
             raise ValueError("`score` needs a row with a label and a positive weight.")
@@ -102,7 +102,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         cells = np.array([columns.read_one(x, learnt and learnt.inputs)[0]], np.float64)
         if learnt is None or not learnt.classes:
             return {}
-        return dict(zip(learnt.classes, _probabilities(learnt, cells)[0].tolist(), strict=True))
+        return dict(zip(learnt.classes, probabilities_at(learnt, cells)[0].tolist(), strict=True))
 
     def predict_one(self, x: Data) -> Hashable:
         probabilities = self.predict_proba_one(x)
@@ -111,6 +111,9 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
     @property
     def classes_(self) -> np.ndarray:
         return as_array(self._learnt.classes)
+
+    def _label_cells(self, y: Data, count: int) -> np.ndarray:
+        return cells_of(_one_column(y, count)[0], self._learnt.targets)
 
     def _explained(self, cells: np.ndarray, prediction: Prediction) -> tuple[np.ndarray, Any]:
         places = _places(self._learnt)
@@ -164,7 +167,7 @@ def _with_classes(learnt: Learnt, labels: list, weights: np.ndarray) -> Learnt:
     return learnt._replace(classes=classes, class_weights=weights)
 
 
-def _probabilities(learnt: Learnt, cells: np.ndarray) -> np.ndarray:
+def probabilities_at(learnt: Learnt, cells: np.ndarray) -> np.ndarray:
     if not learnt.classes:
         raise ValueError("No row has had a label yet. Learn one first.")
     return _linked(learnt, learnt.outputs[0].predict(learnt.settings, cells))

@@ -37,7 +37,7 @@ def effect_of(estimator: OnlineEstimator, column: Hashable, limits: Any = None) 
         raise ValueError(f"Column {column!r} has had no value yet, so it has no effect.")
     rows = cells[np.random.default_rng(0).integers(len(cells), size=_ROWS)]
     if kind == CATEGORY:
-        codes = np.intersect1d(common_categories(learnt, index), own)
+        codes = np.intersect1d(learnt.common_categories(index), own)
         if not len(codes):
             raise ValueError(f"No category of {column!r} is common enough to have an effect.")
         names = dict(dict(learnt.inputs.names).get(index, ()))
@@ -58,11 +58,6 @@ def effect_of(estimator: OnlineEstimator, column: Hashable, limits: Any = None) 
         deviation, curves = np.sqrt(np.median(latent, axis=1)), list(learnt.targets.labels or ())
     is_warped = fit.warp is not None and index in fit.warp.columns
     return Effect(kind, values, mean, deviation, curves, is_warped)
-
-
-def common_categories(learnt: Any, index: int) -> np.ndarray:
-    encodings = (output.fit.encoding for output in learnt.outputs if output.fit)
-    return np.concatenate([np.zeros(0), *(each.commonest(index) for each in encodings)])
 
 
 def _numbers(own: np.ndarray, ends: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

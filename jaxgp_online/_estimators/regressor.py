@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._base.control import is_traced
-from .._base.parameters import as_numbers, whole_number
+from .._base.parameters import probability, whole_number
 from .._base.rows import Data
 from .._frames import columns
 from .._frames.columns import Columns
@@ -138,13 +138,13 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         They take their shape from the errors on unseen rows, so they follow skew, heavy tails,
         counts, bounds and a mass at zero. They never cross.
         """
-        levels = checked_levels("Each of levels", levels, axes=1).reshape(-1)
+        levels = probability("Each of levels", levels, axes=1).reshape(-1)
         parts = [own.quantiles(*moments, levels) for own, *moments in self._distributions(X)]
         return _joined([part[..., None] for part in parts], axis=-1)
 
     def predict_interval(self, X: Data, coverage: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """`(low, high)`, which the target falls below as often as above."""
-        half = checked_levels("coverage", coverage) / 2
+        half = probability("coverage", coverage) / 2
         ends = self.predict_quantiles(X, [0.5 - half, 0.5 + half])
         return ends[:, 0], ends[:, 1]
 
@@ -185,8 +185,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             targets = old and inputs is old.inputs and columns.plain_targets(y, old.targets)
             if old and targets and columns.is_plain(w) and w > 0:
                 row = np.array([[*cells, *targets, w]], float)
-                batch = row[:, : len(cells)], row[:, len(cells) : -1], row[:, -1]
-                self._learnt = old.with_rows(batch, checked_retune(self.retune))
+                self._learnt = old.with_row(row, checked_retune(self.retune))
             else:
                 self._learn_row(old, cells, inputs, columns.as_one_row(y), w)
 
@@ -288,13 +287,6 @@ def dictionary_of(regressor: OnlineGPRegressor) -> Dictionary:
     X = points.inputs if fit.metric is None else fit.metric.undo(points.inputs)
     targets = fit.baseline.restored(X, points.targets[:, None])[:, 0]
     return Dictionary(fit.unwarped(X), targets, points.numbers, points.mask)
-
-
-def checked_levels(name: str, levels: Data, axes: int = 0) -> np.ndarray:
-    values = as_numbers(name, levels, axes=axes)
-    if not np.all((values > 0) & (values < 1)):
-        raise ValueError(f"{name} must lie between 0 and 1, such as 0.9, but got {levels!r}.")
-    return values
 
 
 def _surprises(parts: list[Located], y: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 
 from .._base.rows import Data
 from .._frames import columns
-from .._frames.cells import code_of
 from .._online.learnt import Located
+from .labels import cells_of
 
 _COVERAGES = np.r_[np.arange(1, 10) / 10, 0.95, 0.99]
 _BINS = 10
@@ -38,7 +38,7 @@ def of_record(regressor: Any) -> Curves:
 def of_classes(classifier: Any, X: Data, y: Data) -> Curves:
     chances = classifier.predict_proba(X)
     cells = classifier._label_cells(y, len(chances))
-    truth = cells[:, None] == [*map(code_of, classifier._learnt.classes)]
+    truth = cells[:, None] == cells_of(classifier._learnt.classes, classifier._learnt.targets)
     return of_chances(chances[~np.isnan(cells)], truth[~np.isnan(cells)])
 
 

@@ -34,7 +34,8 @@ def describe_estimator(estimator: Any) -> Node:
         )
     parameters = estimator.get_params(deep=False)
     parameters["random_state"] = _pack_random(estimator.random_state)
-    options, known = describe((parameters, vars(estimator).get("_learnt")), _RECORDS)
+    learnt = vars(estimator).get("_learnt")
+    options, known = describe((parameters, learnt and learnt.for_saving()), _RECORDS)
     return {"type": type(estimator).__name__, "parameters": options, "learnt": known}
 
 

@@ -116,6 +116,13 @@ class Encoding(NamedTuple):
             return np.zeros(len(cells), bool)
         return np.isin(cells, self.categories[self.kinds[:column].count(CATEGORY)].codes)
 
+    def commonest(self, column: int) -> np.ndarray:
+        """The cells of a column's categories that have a place of their own."""
+        if self.kinds[column : column + 1] != (CATEGORY,):
+            return np.zeros(0)
+        table = self.categories[self.kinds[:column].count(CATEGORY)]
+        return table.codes[table.places.any(axis=0)]
+
     def is_outdated(self, cells: np.ndarray) -> bool:
         """Whether these rows have a column, a common category or common gaps that are new."""
         kinds = np.array(self.kinds + (UNKNOWN,) * (cells.shape[1] - len(self.kinds)), str)

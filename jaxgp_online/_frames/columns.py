@@ -9,12 +9,15 @@ from sklearn.utils.validation import check_array, validate_data
 
 from .._base.rows import Data, missing_as_nan
 from . import times
-from .cells import CATEGORY, DATE, LARGEST, NUMBER, UNKNOWN, read_column
-from .containers import Typed, named_columns
+from .cells import CATEGORY, DATE, LARGEST, NUMBER, UNKNOWN, plain, read_column
+from .containers import Typed, named_columns, typed
 from .text_column import BadCell
 
 _PLAIN: Any = float | int | np.floating | np.int64
 _UNCHANGED = "The model is as it was before this call."
+_MOST_NAMES, _MOST_NEW_NAMES = 128, 32
+
+Names = tuple[tuple[float, str], ...]  # cells, with their text
 
 
 class Columns(NamedTuple):
@@ -26,6 +29,7 @@ class Columns(NamedTuple):
     has_grown: bool = False
     ways: tuple[tuple[int, str], ...] = ()  # the decimal marks and date orders that text has shown
     is_literal: bool = False  # as saved by version 2: categories as spelt, and clocks in UTC
+    names: tuple[tuple[int, Names], ...] = ()  # of each column's latest common categories
 
     @classmethod
     def of(cls, width: int, labels: Iterable[Hashable]) -> "Columns":
@@ -171,7 +175,7 @@ def in_learnt_order(X: Data, learnt: Columns) -> Data:
 
 def _read(parts: list, columns: Columns, name: str) -> tuple[np.ndarray, Columns]:
     cells = np.empty((_length(parts[0]) if parts else 1, len(parts)))
-    kinds, ways = list(columns.kinds), dict(columns.ways)
+    kinds, ways, names = list(columns.kinds), dict(columns.ways), dict(columns.names)
     for index, (part, kind) in enumerate(zip(parts, columns.kinds, strict=True)):
         if kind == NUMBER and type(part) is list and len(part) == 1 and is_plain(part[0]):
             cells[0, index] = part[0]  # most of a stream's single rows
@@ -181,8 +185,21 @@ def _read(parts: list, columns: Columns, name: str) -> tuple[np.ndarray, Columns
         except BadCell as error:
             raise ValueError(_complaint(name, columns, index, *error.args)) from None
         cells[:, index], kinds[index], ways[index] = read
+        if kinds[index] == CATEGORY:
+            names[index] = _with_names(names.get(index, ()), part, cells[:, index])
     shown = tuple((index, way) for index, way in ways.items() if way)
-    return cells, columns._replace(kinds=tuple(kinds), ways=shown)
+    return cells, columns._replace(kinds=tuple(kinds), ways=shown, names=tuple(names.items()))
+
+
+def _with_names(names: Names, column: Data, cells: np.ndarray) -> Names:
+    """With those of the commonest of these cells. Pictures need them, and learning does not."""
+    codes, rows, counts = np.unique(cells, return_index=True, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:_MOST_NEW_NAMES]
+    known = dict(names)
+    if not (new := [i for i in common if codes[i] not in known and not np.isnan(codes[i])]):
+        return names
+    values = typed(column, as_category=True).values
+    return (*names, *((codes[i].item(), str(plain(values[rows[i]]))) for i in new))[-_MOST_NAMES:]
 
 
 def _complaint(name: str, columns: Columns, index: int, row: int, value: Any, fault: str) -> str:

@@ -39,10 +39,11 @@ class Index(NamedTuple):
                 distances[row, start : start + gap] = np.inf
             bound = _bound(distances, count)
             bound += 1e-5 * (abs(bound) + 2 * np.vecdot(some, some))  # more than float32 loses
+            if len(points) == 1:
+                slots = (distances[0] <= bound[0]).nonzero()[0]
+                return slots[exact.take(slots, 0).dot(some[0]).argsort()[None, :count]]
             rows, slots = np.divmod((distances <= bound[:, None]).ravel().nonzero()[0], size)
             ranked = slots[np.lexsort((np.vecdot(exact.take(slots, 0), some.take(rows, 0)), rows))]
-            if len(points) == 1:
-                return ranked[None, :count]
             parts.append(
                 ranked[np.searchsorted(rows, np.arange(len(some)))[:, None] + np.arange(count)]
             )

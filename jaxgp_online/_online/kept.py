@@ -8,6 +8,7 @@ from .._base.rows import Field, Rows
 from .table import Table
 
 BLOCK_ROWS, MOST_NEWEST = 128, 1024
+_MOST_USUAL_REPEATS = 4
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples are evenly spread, and in step with no cycle
 
 
@@ -80,14 +81,18 @@ def merged(rows: Rows) -> tuple[Rows, np.ndarray]:
     """Each run of equal rows as one, with their total weight, and which rows those are.
 
     They say the same of the function. But taken apart, they would also say that it has no noise.
-    Rows that agree by chance, as labels do, stay apart: another with their inputs disagrees.
+    Rows stay apart where they repeat by nature: if another with their inputs disagrees, as labels
+    do, or if most rows come many times, as in a table to look values up in.
     """
     if not (repeated := repeats(np.column_stack(rows[:2]))).any():
         return rows, ~repeated
     some = rows.take(order := in_value_order(rows))
     places = np.cumsum(~repeats(some.inputs)) - 1
     repeated[order] &= (np.bincount(places, ~repeats(np.column_stack(some[:2]))) == 1)[places]
-    weights = np.bincount(np.cumsum(~repeated) - 1, rows.weights)
+    runs = np.cumsum(~repeated) - 1
+    if np.median(np.bincount(runs)) > _MOST_USUAL_REPEATS:
+        return rows, np.ones(rows.length, bool)
+    weights = np.bincount(runs, rows.weights)
     return rows.take(~repeated)._replace(weights=weights), ~repeated
 
 

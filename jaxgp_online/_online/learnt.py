@@ -14,6 +14,7 @@ from .background import Job
 from .distribution import Distribution
 from .outliers import SENTINEL, ZEROS
 from .output import Output
+from .schedule import rows_to_block_end
 from .sets import ORDERED, learn_set
 from .settings import BACKGROUND, Settings
 from .streaming import CHANGED
@@ -78,6 +79,17 @@ class Learnt(NamedTuple):
         outputs, tunings = zip(*results, strict=True)
         return self._with(outputs, ()), list(tunings)
 
+    def with_row(self, row: np.ndarray, retune: Any) -> "Learnt":
+        """For a table of one row with no gap in its targets. Most such rows need no more than this."""
+        if (
+            len(self.outputs) == 1
+            and not any(self.jobs)
+            and rows_to_block_end(self.outputs[0].seen) > 1
+        ):
+            return Learnt(*self[:3], (self.outputs[0].learn(self.settings, row),), *self[4:])
+        width = self.inputs.width
+        return self.with_rows((row[:, :width], row[:, width:-1], row[:, -1]), retune)
+
     def with_rows(self, batch: Batch, retune: Any, progress: bool = False) -> "Learnt":
         tables, task = [self._table(i, *batch) for i in range(len(self.outputs))], self.task
         outputs, jobs = [], []
@@ -124,6 +136,18 @@ class Learnt(NamedTuple):
         limits.check_size(self.settings, self.inputs.width + len(keys), self.targets.width)
         outputs = tuple(each._replace(kept=each.kept.widened(len(keys))) for each in self.outputs)
         return self._replace(inputs=self.inputs.grown(keys), outputs=outputs, jobs=())
+
+    def common_categories(self, column: int) -> np.ndarray:
+        fits = (output.fit for output in self.outputs if output.fit)
+        return np.concatenate([np.zeros(0), *(fit.encoding.commonest(column) for fit in fits)])
+
+    def for_saving(self) -> "Learnt":
+        """Without the names of rare categories, which may be those of people."""
+        names = tuple(
+            (column, tuple(pair for pair in pairs if pair[0] in self.common_categories(column)))
+            for column, pairs in self.inputs.names
+        )
+        return self._replace(inputs=self.inputs._replace(names=names))
 
     def restored(self) -> "Learnt":
         """As it comes out of a file."""

@@ -26,7 +26,7 @@ RECORDS = STATES | {
         Settings,
         "method capacity kernel half_life seed robust shared n_neighbors reservoir_size classifies",
     ),
-    "Columns": Record.of(Columns, "width labels kinds has_grown ways is_literal"),
+    "Columns": Record.of(Columns, "width labels kinds has_grown ways is_literal names"),
     "Output": Record.of(
         Output, "kept counts seen fit posterior tracker fence schedule outliers alarms pending"
     ),

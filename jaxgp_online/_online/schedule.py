@@ -12,7 +12,9 @@ _LONGEST_WAIT = 1024  # for a tuning that an event has asked for, or a verdict o
 
 
 def rows_to_block_end(seen: int) -> int:
-    return next((end - seen for end in _EARLY_BLOCKS if end > seen), BLOCK_ROWS - seen % BLOCK_ROWS)
+    if seen < _EARLY_BLOCKS[-1]:
+        return next(end for end in _EARLY_BLOCKS if end > seen) - seen
+    return BLOCK_ROWS - seen % BLOCK_ROWS
 
 
 class Schedule(NamedTuple):

@@ -58,6 +58,7 @@ class Batch(NamedTuple):
     lines: np.ndarray
     values: dict[Column, np.ndarray]
     kinds: Mapping[Column, str]
+    texts: Mapping[Column, Sequence[str]] | None = None  # as they were written
 
 
 class Reader:
@@ -114,7 +115,7 @@ class Reader:
                     remedy = "correct it or write NA, or for categories learn with --category"
                     line, cell, problem = error.args
                     raise column.fault(line, cell, f"{problem}; {remedy}") from None
-            yield Batch(lines, values, kinds)
+            yield Batch(lines, values, kinds, texts)
 
     def _usual_ways(self, kinds: Mapping[Column, str]) -> dict[str, str | None]:
         """The decimal mark of the columns that show one, which serves those that do not."""

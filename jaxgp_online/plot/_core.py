@@ -1,8 +1,4 @@
-"""Matplotlib views of a posterior, a stream and a fit.
-
-Each function draws on `ax`, or else on the current axes, and returns them. Further keywords, such
-as `label` and `color`, style its line.
-"""
+"""Pictures of a posterior, a stream and a fit."""
 
 import functools
 from collections.abc import Callable
@@ -14,14 +10,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ._base.parameters import whole_number
-from ._base.rows import Data, numbers, shaped_inputs, shaped_targets
-from ._methods import Info, Status
-from ._tuning.fit import History
-from ._verbs.checks import check_state
-from ._verbs.prediction import predict
-
-__all__ = ["error", "history", "order", "posterior"]
+from .._base.parameters import probability, whole_number
+from .._base.rows import Data, numbers, shaped_inputs, shaped_targets
+from .._methods import Info, Status
+from .._tuning.fit import History
+from .._verbs.checks import check_state
+from .._verbs.prediction import predict
 
 _GRID_POINTS = 400
 
@@ -53,7 +47,7 @@ def posterior(
     """
     moments: Callable
     if hasattr(state, "partial_fit"):
-        from ._estimators.regressor import dictionary_of
+        from .._estimators.regressor import dictionary_of
 
         moments = functools.partial(_regressor_moments, state)
         kept, width = dictionary_of(state), state.n_features_in_
@@ -71,8 +65,7 @@ def posterior(
             f"`posterior` draws one input, but this state has {width}. "
             "Use `plot.error`, or plot `predict` along a slice."
         )
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, but got {level!r}.")
+    level = float(probability("level", level))
     x, y = _data(X, y)
     inputs, targets, rows, mask = map(np.asarray, kept)
     # Points that are no rows have no target, so they sit on the mean.

@@ -14,7 +14,6 @@ from .._base.rows import Data
 from .._base.text import drawable
 
 
-
 def effect(
     estimator: Any,
     column: Hashable,
