@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +25,7 @@ from .loop import Optimizer, Search, check_optimizer, minimise
 from .space import Names, Space, default_noise_floor, gentle_on_networks, split
 
 Objective = Callable[..., Array]
+_HALF_LIFE_REACHES = 2.0, 0.25  # in logs, of a coarse and a fine grid
 
 
 class History(NamedTuple):
@@ -72,6 +74,7 @@ def fit(
         weights: one per row, as for `update`. `objective` then gets them as `weights=`.
         gradients: as for `update`, and passed on in the same way. Their noise is trained too.
         train_half_life: also train the model's `half_life`, which suits the default objective.
+            After the last step, values up to 7 times shorter and longer are tried too.
 
     Example:
         model, history = gp.fit(gp.POG(gp.kernels.RBF(), 0.1, capacity=50), X, y)
@@ -118,7 +121,10 @@ def fit(
             "The objective was never finite, so `fit` returns the starting values. Start from a "
             "larger noise variance, or standardise the data."
         )
-    best, history = _results(space, search.best, losses, visited)
+    best = search.best
+    for reach in () if trained.half_life is None else _HALF_LIFE_REACHES:
+        best = _with_best_half_life(loss, best, reach)
+    best, history = _results(space, best, losses, visited)
     return jax.tree.unflatten(jax.tree.structure(model), jax.tree.leaves(best)), history
 
 
@@ -140,6 +146,19 @@ def _loss(
     objective: Objective, space: Space, data: tuple, options: dict, free: Method, _: Array
 ) -> Array:
     return -objective(space.model(free), *data, **options)
+
+
+@compiled
+def _with_best_half_life(loss: Partial, free: Method, reach: float) -> Method:
+    """It also decides when SOGP fades and which points stay, and a gradient sees neither."""
+
+    def at(log_half_life: Array) -> Method:
+        return eqx.tree_at(lambda method: method.half_life, free, log_half_life)
+
+    options = free.half_life + reach * jnp.linspace(-1, 1, 33, dtype=free.half_life.dtype)
+    losses = jax.lax.map(lambda option: loss(at(option), 0), options)
+    best = jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf))
+    return at(jnp.where(jnp.isfinite(losses[best]), options[best], free.half_life))
 
 
 @compiled
