@@ -25,7 +25,7 @@ from .loop import Optimizer, Search, check_optimizer, minimise
 from .space import Names, Space, default_noise_floor, gentle_on_networks, split
 
 Objective = Callable[..., Array]
-_HALF_LIFE_REACHES = 2.0, 0.25  # in logs, of a coarse and a fine grid
+_HALF_LIFE_REACHES = 5.0, 1.0, 0.2  # in logs, of ever finer grids
 
 
 class History(NamedTuple):
@@ -74,7 +74,7 @@ def fit(
         weights: one per row, as for `update`. `objective` then gets them as `weights=`.
         gradients: as for `update`, and passed on in the same way. Their noise is trained too.
         train_half_life: also train the model's `half_life`, which suits the default objective.
-            After the last step, values up to 7 times shorter and longer are tried too.
+            After the last step, about a hundred values around it are tried too.
 
     Example:
         model, history = gp.fit(gp.POG(gp.kernels.RBF(), 0.1, capacity=50), X, y)
