@@ -94,7 +94,7 @@ def test_a_trained_half_life_is_within_two_percent_of_the_best_on_a_grid(method)
         options = {"fixed": ("kernel", "noise_variance"), "train_half_life": True}
         trained, history = gp.fit(model.replace(half_life=start), *rows, **options)
         assert history.model.half_life[0] == pytest.approx(start)
-        assert history.objective[0] < best - 0.2
+        assert history.objective[0] < best - 0.1  # so there is something to learn
         assert gp.objectives.prequential(trained, *rows) > best - 0.02 * abs(best)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -38,9 +39,8 @@ def _by_sigma_points(
 ) -> Moments:
     offsets, weights = (jnp.asarray(part, x.dtype) for part in _sigma_points(len(x)))
     forecast = method.predict(state, x[None] + offsets @ _root(covariance).T)
-    mean, variance = jax.vmap(lambda *f: method.moments(*f, noise))(
-        forecast.mean, forecast.variance
-    )
+    moments = jax.vmap(functools.partial(method.moments, noise=noise))
+    mean, variance = moments(forecast.mean, forecast.variance)
     overall = weights @ mean
     # Weights of both signs would turn Student-t's infinite variance into NaN.
     spread = jnp.maximum(weights @ (variance + (mean - overall[None]) ** 2), 0)
@@ -93,7 +93,7 @@ def _exactly(
 
     Their second moments would be shorter, but K^-1 would magnify the rounding in those.
     """
-    kernel, points = method.kernel, points_of(state)
+    kernel, points = cast(RBF, method.kernel), points_of(state)
     rates = 1 / kernel._per_input("lengthscale", kernel._active(x))
     pulled = kernel._active(covariance) * rates[None, :]
     scaled = kernel._active(pulled.T) * rates[None, :]
