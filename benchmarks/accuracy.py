@@ -1,4 +1,4 @@
-"""The regressor with default settings, on raw rows in one pass, beside boosting and river."""
+"""The regressor with default settings, on raw rows, beside boosting and river."""
 
 import argparse
 import functools
@@ -28,6 +28,27 @@ def ours(options: argparse.Namespace, name: str, data: common.Split) -> Iterator
     surprisal = -common.log_density(mean, std**2, data.y_test) - np.log(data.y.std())
     errors = (common.smse(each, data.y_test) for each in (mean, boosting.predict(data.X_test)))
     yield [name, *errors, f"{covered:.1%}", f"{surprisal:.2f}", *(f"{t:.1f}" for t in times)]
+
+
+def other_ways(options: argparse.Namespace, name: str, data: common.Split) -> Iterator[list[Any]]:
+    def error(regressor: Any) -> float:
+        return common.smse(regressor.predict(data.X_test), data.y_test)
+
+    streamed, order = common.regressor(options), np.argsort(data.X[:, 0])
+    for start in range(0, len(data.y), 500):
+        streamed.partial_fit(data.X[start : start + 500], data.y[start : start + 500])
+    pairs = (data.X, data.y), (data.X[order], data.y[order])
+    plain, by_input = (error(common.regressor(options).fit(*pair)) for pair in pairs)
+    yield [name, error(streamed) / plain, by_input / plain]
+
+
+def wide_ranges(options: argparse.Namespace) -> list[Any]:
+    """1,000 rows of four inputs exp(3 z), whose target is the tanh of the first z."""
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(3000, 4))
+    X, y = np.exp(3 * Z), np.tanh(Z[:, 0]) + 0.1 * rng.normal(size=3000)
+    models = common.regressor(options), rivals.boosting(1000)
+    return [float(np.std(m.fit(X[:1000], y[:1000]).predict(X[1000:]) - y[1000:])) for m in models]
 
 
 def more_rows(options: argparse.Namespace, name: str, data: common.Split) -> Iterator[list[Any]]:
@@ -70,15 +91,6 @@ def others(_: argparse.Namespace, name: str, data: common.Split) -> Iterator[lis
     yield [name, *errors, common.smse(exact.predict(data.X_test), data.y_test)]
 
 
-def sorted_streams(
-    options: argparse.Namespace, name: str, data: common.Split
-) -> Iterator[list[Any]]:
-    for column in range(data.X.shape[1]):
-        order = np.argsort(data.X[:, column], kind="stable")
-        regressor = common.regressor(options).fit(data.X[order], data.y[order])
-        yield [name, column + 1, common.smse(regressor.predict(data.X_test), data.y_test)]
-
-
 def few_relevant_inputs(options: argparse.Namespace) -> list[Any]:
     """8,000 rows of 32 standard normal inputs, of which the 4th, 12th and 28th matter."""
     rng = np.random.default_rng(0)
@@ -99,7 +111,11 @@ PARTS = {
         ["data", *rivals.RIVER, f"scikit-learn GP, {SKLEARN_ROWS} rows"],
         DATA_SETS[:5],
     ),
-    "sorted": (sorted_streams, ["data", "sorted by input", "SMSE"], DATA_SETS[:1]),
+    "ways": (
+        other_ways,
+        ["data", "error of partial_fit over fit's", "of fit on sorted rows"],
+        DATA_SETS,
+    ),
     "reservoir": (more_rows, ["data", "SMSE with reservoir_size=65536"], DATA_SETS[:1]),
     "batches": (batches, ["data", "µs per prediction", "over 32 nearest's"], DATA_SETS[:3:2]),
 }
@@ -108,6 +124,7 @@ MADE_UP = {
         few_relevant_inputs,
         ["inputs with the shortest lengthscales", "squared error over the noise's"],
     ),
+    "ranges": (wide_ranges, ["RMSE", "boosting's"]),
     "noise": (uneven_noise, ["coverage where quiet", "where loud"]),
 }
 

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import rivals
 from river import datasets
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import KFold, cross_val_predict
 
 import jaxgp_online as gp
 
 MISSING_SHARE = 0.1
-LABELLED = ["phoneme", "Bananas", "Phishing", "digits"]
+LABELLED = ["phoneme", "Bananas", "Phishing", "digits", "rare"]
 
 
 def cars(options: argparse.Namespace) -> Iterator[list[Any]]:
@@ -48,6 +48,9 @@ def labelled(options: argparse.Namespace, name: str) -> tuple[np.ndarray, np.nda
         return common.cut(options, table)[:, :-1], common.cut(options, table)[:, -1].astype(int)
     if name == "digits":
         table = np.column_stack(load_digits(return_X_y=True))
+    elif name == "rare":  # one class has 2% of the rows
+        made = make_classification(20_000, 12, n_informative=5, weights=[0.98], random_state=0)
+        table = np.column_stack(made)
     else:
         table = np.array([[*x.values(), y] for x, y in getattr(datasets, name)()], float)
     table = common.cut(options, np.random.default_rng(0).permutation(table))

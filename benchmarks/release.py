@@ -39,9 +39,10 @@ def time_update(options: argparse.Namespace, method: str) -> Timing:
 
 def time_fit(options: argparse.Namespace, name: str, rows: int | None) -> Timing:
     data, regressor = common.load(options, name), common.regressor(options)
+    jax.devices()  # starting JAX is no part of either side's time
 
     def fit() -> Any:
-        regressor.fit(data.X[:rows], data.y[:rows]).predict(data.X_test[:1])
+        regressor.fit(data.X[:rows], data.y[:rows]).predict(data.X_test)
         return jax.live_arrays()  # so that work still in flight is timed
 
     return common.seconds(fit), common.smse(regressor.predict(data.X_test), data.y_test)
@@ -153,7 +154,7 @@ def read_options() -> argparse.Namespace:
     add("--release", type=Path, required=True, metavar="FOLDER", help="unpacked by `git archive`")
     parts = f"`update`; `fit` on {SMALL_ROWS} rows; `fit` on each of --names; single rows"
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help=parts)
-    add("--names", nargs="+", default=["elevators:6000", "kin40k"], help="NAME, or NAME:ROWS")
+    add("--names", nargs="+", default=["concrete", "pol"], help="NAME, or NAME:ROWS")
     add("--update-turns", type=int, default=9)
     add("--cold-turns", type=int, default=3, help="of `fit`, each in a new process; 0 for none")
     add("--warm-turns", type=int, default=3, help="of `fit`, once compiled; 0 for none")

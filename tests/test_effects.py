@@ -47,7 +47,8 @@ def test_a_number_has_its_slope_in_the_users_units():
 
 
 def test_categories_keep_their_names_in_a_file_but_identifiers_do_not():
-    assert b"person" not in (saved := pickle.dumps(model()))
+    saved = pickle.dumps(model())
+    assert b"person" not in saved
     ax, _, mean = drawn(gp.plot.effect, pickle.loads(saved), "shop")
     assert [label.get_text() for label in ax.get_xticklabels()] == ["c", r"\$a\$", r"b\x1b"]
     assert_allclose(np.diff(mean), [1, 2], atol=0.1)
@@ -123,7 +124,7 @@ def test_predict_adds_quantiles_scores_and_kept_columns(folder):
     status, out, err = run("predict", "new.csv", "--model", "m.gp", *options)
     assert status == 0, err
     (folder / "out.csv").write_text(out)
-    result, X = pd.read_csv("out.csv", converters={"id": str}), frame[FRAME.columns]
+    result, X = pd.read_csv("out.csv", dtype={"id": str}).fillna({"id": ""}), frame[FRAME.columns]
     assert list(result) == ["id", "mean", "std", "q0.1", "q0.9", "anomaly"]
     assert list(result["id"]) == ["007", "'=1+1", "", "x,y", "9"]
     assert_allclose(result[["q0.1", "q0.9"]], model().predict_quantiles(X, [0.1, 0.9]))

@@ -186,7 +186,7 @@ def test_tunings_thin_out_unless_an_event_calls_for_one():
             schedule, tunings = schedule.tuned(seen), [*tunings, seen]
     assert len(tunings) < 30 and max(np.diff(np.log2(tunings))) <= 1
     later = schedule.tuned_at + 1024
-    assert schedule._replace(is_stale=True).tuning_is_due(later, None)
+    assert schedule._replace(is_outdated=True).tuning_is_due(later, None)
     assert not schedule.tuning_is_due(later, None)
 
 

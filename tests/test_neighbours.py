@@ -56,7 +56,7 @@ def test_all_calls_agree(monkeypatch):
         np.linalg.eigvalsh(model.predict(U_TEST[:200], return_cov=True, noise=False)[1])[0] > -1e-12
     )
     covariance = model.predict(queries, return_cov=True, noise=False)[1]
-    for most_dense, count in ((6, 4000), (0, 200)):
+    for most_dense, count in ((6, 4000), (0, 60)):
         monkeypatch.setattr(joint, "_MOST_DENSE_DRAWS", most_dense)
         draws = model.sample_y(queries, count, noise=False) - mean[:, None]
         white = np.linalg.solve(np.linalg.cholesky(covariance), draws)

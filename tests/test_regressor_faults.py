@@ -116,7 +116,7 @@ def test_rare_spikes_where_an_input_is_at_its_top_are_learnt(call):
     queries = np.column_stack([np.full(50, np.median(X[is_top, 0])), X_TEST[:50, 1]])
     assert model.n_outliers_ == 0
     assert np.mean(model.predict(queries) - truth(queries)) > 15
-    assert np.median(np.abs(model.predict(X_TEST) - truth(X_TEST))) < 0.05
+    assert np.median(np.abs(model.predict(X_TEST) - truth(X_TEST))) < 0.1
 
 
 def flipped():

@@ -92,9 +92,9 @@ def test_auto_finds_a_break_in_the_middle_of_a_call_in_the_background():
 
 def test_an_error_in_the_worker_is_a_warning(monkeypatch):
     monkeypatch.setattr(streaming, "retuned", lambda *_: 1 / 0)
-    model = fitted().set_params(retune="background").partial_fit(X_MORE[:150], Y_MORE[:150])
+    model = fitted().set_params(retune="background")
     with pytest.warns(UserWarning, match="ZeroDivisionError"):
-        finish(model)
+        finish(model.partial_fit(X_MORE[:150], Y_MORE[:150]))
     assert_same_predictions(
         model, fitted().set_params(retune=False).partial_fit(X_MORE[:150], Y_MORE[:150])
     )

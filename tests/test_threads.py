@@ -12,7 +12,7 @@ from regressor_cases import X_TEST, error, fitted, rows, y
 from jaxgp_online._base.host import on_host
 
 PRELUDE = """
-import os, sys, threading, warnings
+import os, signal, sys, threading, warnings
 import jax, numpy as np, jaxgp_online as gp
 X = np.random.default_rng(0).uniform(-2, 2, (1500, 2))
 y = np.sin(2 * X[:, 0]) + 0.1 * np.random.default_rng(1).normal(size=1500)
@@ -22,7 +22,7 @@ Regressor = gp.OnlineGPRegressor
 
 def printed(script, **environment):
     command, environment = [sys.executable, "-c", PRELUDE + script], os.environ | environment
-    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=200)
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=100)
     assert (result.returncode, result.stderr) == (0, "")
     return result.stdout
 
@@ -64,6 +64,7 @@ def test_a_forked_child_fits_and_predicts_and_refuses_at_once_what_would_hang():
 warnings.filterwarnings("ignore", ".*fork")
 parent = Regressor(capacity=30).partial_fit(X[:100], y[:100])
 if os.fork() == 0:
+    signal.alarm(20)
     print(parent.score(X, y) > 0.9, Regressor(capacity=30).fit(X[:100], y[:100]).score(X, y) > 0.9)
     for call in (lambda: parent.partial_fit(X, y), lambda: gp.init(gp.SOGP(gp.kernels.RBF()), 1)):
         try:

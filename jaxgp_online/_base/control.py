@@ -11,8 +11,6 @@ import jax.numpy as jnp
 from equinox.internal import unvmap_any
 from jax import Array, lax
 
-from .host import refuse_if_forked
-
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
 Arguments = ParamSpec("Arguments")
@@ -26,7 +24,6 @@ def is_traced(*trees: object) -> bool:
 
 def is_eager(*trees: object) -> bool:
     """Whether a compiled call on `trees` gives values, as opposed to being part of a trace."""
-    refuse_if_forked()
     return not is_traced(trees, _probe())
 
 

@@ -69,7 +69,7 @@ def _numbers(own: np.ndarray, ends: np.ndarray | None) -> tuple[np.ndarray, np.n
 
 
 def _dates(own: np.ndarray, ends: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each point is the mean over its step. Steps too long to show a day's routine are whole days."""
+    """Each point is the mean over its step. Steps too long for a day's routine are whole days."""
     utc, ahead = times.unpacked(own)
     first, last = (utc.min(), utc.max()) if ends is None else times.unpacked(ends)[0]
     step = (last - first) / _DATE_POINTS or 1.0

@@ -58,7 +58,8 @@ class Distribution(NamedTuple):
 
         low, high = np.min(y, initial=extent[0]), np.max(y, initial=extent[1])
         bounds = _bounds(low, high, atoms) if is_sure and low < high else (-np.inf, np.inf)
-        reach = np.min(mean, initial=bounds[0]), np.max(mean, initial=bounds[1])
+        slack = 3 * (calibration * np.sum(variance) / max(len(y), 1)) ** 0.5
+        reach = np.min(mean, initial=bounds[0]) - slack, np.max(mean, initial=bounds[1]) + slack
         new = cls(
             *edges,
             knots,
@@ -80,15 +81,15 @@ class Distribution(NamedTuple):
         # Levels that all rows share are looked up once for each cell, if that is less work.
         by_cell = levels.ndim == 1 and len(mean) > len(self.knots)
         knots, masses = (part if by_cell else part[cell] for part in (self.knots, self.masses))
-        # The quantile is the least value that reaches the level with the help of the atoms up to it.
+        # The least value that reaches the level, with the help of the atoms up to it.
         for atom, mass in zip(np.r_[-np.inf, self.atoms], masses.T, strict=True):
             rest = ((levels - mass[:, None]) / (1 - masses[:, -1:])).clip(0, 1)
             errors = self._error_at(knots, ndtri(rest))
             values = mean[:, None] + deviation[:, None] * (errors[cell] if by_cell else errors)
             result = np.minimum(result, np.maximum(atom, values))
         # A trend that has carried the mean well past a bound has left the rows that showed it.
-        low = np.where(mean + 3 * deviation < self.reach[0], -np.inf, self.bounds[0])
-        high = np.where(mean - 3 * deviation > self.reach[1], np.inf, self.bounds[1])
+        low = np.where(mean < self.reach[0], -np.inf, self.bounds[0])
+        high = np.where(mean > self.reach[1], np.inf, self.bounds[1])
         result = np.clip(result, low[:, None], high[:, None])
         return np.round(result) + 0 if self.is_whole else result
 
@@ -147,7 +148,7 @@ def _cells(mean: np.ndarray, deviation: np.ndarray) -> tuple[list[np.ndarray], n
 
 
 def _bounds(low: float, high: float, atoms: np.ndarray) -> tuple[float, float]:
-    """An extreme that rows pile up at is a bound. So is 0, and for a share 1, if none is past it."""
+    """An extreme that rows pile up at is a bound. So is 0, or a share's 1, if none is past it."""
     lower = low if low in atoms else 0 if low >= 0 else -np.inf
     is_share = low >= 0 and 0.9 < high <= 1
     return lower, high if high in atoms else 0 if high <= 0 else 1 if is_share else np.inf

@@ -48,7 +48,7 @@ def local_loss(
     weights: np.ndarray,
     counts: np.ndarray,
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """A loss on the queries' targets `y`, each of which stands for `counts` rows, and its gradients.
+    """A loss on the targets `y` of queries that each stand for `counts` rows, and its gradients.
 
     Those are of the points, and then of the logs of the shapes and of the noise, and the trust.
     """
@@ -163,10 +163,14 @@ def _steadied(
 ) -> Correction:
     """With as much faith in the usual scatter, beside that of the neighbours, as suits `rows`."""
 
-    def loss(candidate: Correction) -> float:
-        moments = candidate.apply(np, near, variance)
-        squares = (rows.targets - moments.mean) ** 2
-        total = moments.near + moments.far + moments.noise / rows.weights[:, None]
+    local, steady = (
+        correction._replace(prior_rows=each).apply(np, near, variance) for each in (0, 1e9)
+    )
+    squares, count = (rows.targets - local.mean) ** 2, near.weights.shape[1]
+    own, usual = (m.near + m.far + m.noise / rows.weights[:, None] for m in (local, steady))
+
+    def loss(prior_rows: float) -> float:
+        total = (count * own + prior_rows * usual) / (count + prior_rows)
         return student_loss(squares, total * calibration_of(squares / total)).mean()
 
-    return min((correction._replace(prior_rows=4.0**power) for power in range(-3, 4, 2)), key=loss)
+    return correction._replace(prior_rows=min(4.0 ** np.arange(-3, 4), key=loss))

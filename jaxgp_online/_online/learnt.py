@@ -80,7 +80,7 @@ class Learnt(NamedTuple):
         return self._with(outputs, ()), list(tunings)
 
     def with_row(self, row: np.ndarray, retune: Any) -> "Learnt":
-        """For a table of one row with no gap in its targets. Most such rows need no more than this."""
+        """For a table of one row with no gap in its targets. Most such rows take the short way."""
         if (
             len(self.outputs) == 1
             and not any(self.jobs)

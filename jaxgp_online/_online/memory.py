@@ -13,7 +13,7 @@ from .tuning import Occasion, Tuned, tune
 
 LEAST_ROWS = 96  # for a challenger to be tuned on
 _JUDGED_ROWS, _SEARCHED_ROWS = 1024, 384
-_UNSURE_ROWS = 16  # after the estimated moment of a change
+UNSURE_ROWS = 16  # after the estimated moment of a change
 _LEAST_FADING_ROWS = 192
 _CLEAR_LEAD, _CLEAR_NATS = 3.0, 5.0
 # The factor by which forgetting must cut the squared error. Where the rows come in the order of an
@@ -40,8 +40,8 @@ def restarted(
     """
     rows = kept.rows
     is_live = rows.valid | ~repeats(rows.targets)  # a stuck sensor is no new function
-    recent = kept.take(is_live & (rows.numbers >= start + _UNSURE_ROWS))
-    if len(recent.lots) < LEAST_ROWS - _UNSURE_ROWS or np.isinf(margin):
+    recent = kept.take(is_live & (rows.numbers >= start + UNSURE_ROWS))
+    if len(recent.lots) < LEAST_ROWS - UNSURE_ROWS or np.isinf(margin):
         return None
     trial = (challenger := tune(settings, recent, Occasion())).trial
     own = trial.errors.take(trial.unseen.slots[-_JUDGED_ROWS:])
@@ -95,7 +95,7 @@ def outdoes(challenger: Tuned, incumbent: Tuned, margin: float) -> bool:
     _, *places = np.intersect1d(challenger.arrivals[own], incumbent.arrivals[theirs], True, True)
     own, theirs = own[places[0]], theirs[places[1]]
     counts = np.flatnonzero(challenger.kept.rows.valid[own] | incumbent.kept.rows.valid[theirs])
-    if len(counts := counts[-_JUDGED_ROWS:]) < _UNSURE_ROWS:
+    if len(counts := counts[-_JUDGED_ROWS:]) < UNSURE_ROWS:
         return False
 
     def squares(tuned: Tuned, slots: np.ndarray) -> np.ndarray:

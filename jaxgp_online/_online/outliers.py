@@ -1,9 +1,9 @@
 """Telling bad values from honest tails, and from change.
 
 A row is a suspect if it misses its prediction by far more than the noise, and by more than the
-targets' own spread. Faults strike at random, so suspects that show a pattern are honest: they gather
-along an input or in time, or they are many different values on one side, which it would bias the
-mean to leave out. Beyond an honest tail, an outlier must lie across a wide gap.
+targets' own spread. Faults strike at random, so suspects that show a pattern are honest: they
+gather along an input or in time, or they are many different values on one side, which it would bias
+the mean to leave out. Beyond an honest tail, an outlier must lie across a wide gap.
 """
 
 from typing import NamedTuple

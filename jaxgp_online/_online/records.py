@@ -50,5 +50,7 @@ RECORDS = STATES | {
     "Tracker": Record.of(Tracker, "calibration scored errors shape"),
     "Shape": Record.of(Shape, "rows extent"),
     "Fence": Record.of(Fence, "low high reach spread run last"),
-    "Schedule": Record.of(Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at"),
+    "Schedule": Record.of(
+        Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at is_outdated"
+    ),
 }

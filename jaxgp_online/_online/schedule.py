@@ -8,7 +8,7 @@ from .memory import LEAST_ROWS
 _EARLY_BLOCKS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192)
 UNTUNED_ROWS = 256  # from which a model that may not search takes its scales
 _YOUNG_ROWS = 2048  # up to which the stream need only grow by a third
-_LONGEST_WAIT = 1024  # for a tuning that an event has asked for, or a verdict on a rise
+_LONGEST_WAIT = 1024  # for a tuning that is outdated, or a verdict on a rise
 
 
 def rows_to_block_end(seen: int) -> int:
@@ -23,20 +23,19 @@ class Schedule(NamedTuple):
     start: int = 0  # the rows before it are forgotten
     streamed_from: int = 0  # and those before this came as a set
     tuned_at: int = 0
-    is_stale: bool = False  # something has happened that a tuning should see
+    is_stale: bool = False  # errors or outliers have grown
     rise: int | None = None  # where errors rose, if that may yet prove to be a change
     rise_tried_at: int = 0
+    is_outdated: bool = False  # a column, a category or a class has come that the fit lacks
 
     def tuning_is_due(self, seen: int, half_life: float | None) -> bool:
         age, wait = self.tuned_at - self.start, seen - self.tuned_at
         usual = age * (0.3 if age < _YOUNG_ROWS else 0.9)
         if half_life is not None:
             usual = min(usual, max(5 * half_life, _LONGEST_WAIT, min(age / 8, 16 * _LONGEST_WAIT)))
-        return (
-            wait > 0 and wait >= min(usual, age / 8, _LONGEST_WAIT)
-            if self.is_stale
-            else wait > usual
-        )
+        if self.is_stale:
+            usual = min(usual, age / 4, 8 * _LONGEST_WAIT)
+        return wait > (min(usual, age / 8, _LONGEST_WAIT - 1) if self.is_outdated else usual)
 
     def restart_is_due(self, seen: int) -> bool:
         """It is tried each time that the rows since the rise have doubled."""
@@ -45,7 +44,7 @@ class Schedule(NamedTuple):
         return seen - self.rise >= max(LEAST_ROWS, 2 * (self.rise_tried_at - self.rise))
 
     def tuned(self, seen: int) -> "Schedule":
-        return self._replace(tuned_at=seen, is_stale=False)
+        return self._replace(tuned_at=seen, is_stale=False, is_outdated=False)
 
     def restart_tried(self, seen: int) -> "Schedule":
         """Errors that rose for another reason still call for a tuning."""

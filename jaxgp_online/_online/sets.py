@@ -34,7 +34,7 @@ def learn_set(
     searches: bool,
     on_rows: Callable[[int], object],
 ) -> tuple[Output, Tuned]:
-    """A half-life gives the rows an age, so under one their order counts, and the newest are kept."""
+    """A half-life gives rows an age, so under one their order counts and the newest are kept."""
     kept, counts, seen, half_life = empty.kept, empty.counts, 0, settings.given_half_life
     size = settings.reservoir_size + newest_count(settings.reservoir_size)
     for part in _with_lots(empty, settings, tables):

@@ -95,7 +95,8 @@ def adopted(output: Output, settings: Settings, tuned: Tuned) -> Output:
     # A classifier's link was tuned on the variances as they are.
     scored = np.zeros((0, 3 * y.shape[1])) if settings.classifies else tuned.scored()
     tracker = Tracker.of(scored, errors, extent)
-    judged = before.valid[before.numbers >= rows.numbers[0]]
+    # The first rows after a change were set aside, and then forgotten.
+    judged = before.valid[before.numbers >= rows.numbers[0] - 2 * memory.UNSURE_ROWS]
     outliers = max(output.outliers - int(np.sum(~judged)), 0) + int(np.sum(~rows.valid))
     new = output._replace(kept=kept, fit=fit, posterior=trial.posterior, tracker=tracker)
     new = new._replace(fence=fence, outliers=outliers).indexed()
@@ -129,8 +130,8 @@ def _reviewed(output: Output, settings: Settings) -> Output:
         if schedule.rise is None and seen >= _LEAST_JUDGED_ROWS:
             residual = newest.targets - np.nanmedian(newest.targets, axis=0)
             output = alarmed(output, output.fence.alarms(newest, residual))
-    is_stale = schedule.is_stale or _is_outdated(output, 2 * BLOCK_ROWS)
-    output = output._replace(tracker=tracker, schedule=schedule._replace(is_stale=is_stale))
+    is_outdated = schedule.is_outdated or _is_outdated(output, 2 * BLOCK_ROWS)
+    output = output._replace(tracker=tracker, schedule=schedule._replace(is_outdated=is_outdated))
     size, spare = settings.reservoir_size, newest_count(settings.reservoir_size)
     if len(output.kept.lots) < size + 2 * spare:
         return output

@@ -27,7 +27,7 @@ from .tracker import MOST_SCORED
 _LEAST_HELD_ROWS, _MOST_HELD_ROWS = 64, 2048
 _HALF_LIVES_TUNED_ON, _HALF_LIVES_KEPT = 4, 12  # older rows say little, and then nothing
 _SCREENINGS = 3
-_SOME_LEAD, _CLEAR_LEAD = 0.75, 2.0  # that more freedom must earn, in standard errors
+_SOME_LEAD, _CLEAR_LEAD = 0.9, 2.0  # that more freedom must earn. One great row gives a lead of 1
 _LITTLE_SKILL = 0.5  # a share of the variance that is left unexplained
 
 
@@ -267,7 +267,7 @@ def _corrected(
     full = fit._replace(correction=correction)
     if settings.n_neighbors != AUTO:
         return full
-    if (gain := lead(own := errors(full), best := errors(fit))) > 2 * _SOME_LEAD:
+    if (gain := lead(own := errors(full), best := errors(fit))) > _SOME_LEAD:
         return full
     level = fit._replace(correction=flat)
     for candidate, theirs in [(level, errors(level)), (full, own)][: 1 + (gain > 0)]:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from .._base.control import is_traced
+from .._base.host import refuse_if_forked
 from .._base.parameters import cast_floats, warn
 from .._base.rows import (
     Data,
@@ -29,6 +30,7 @@ _evaluate = jax.jit(lambda kernel, point: jnp.asarray(kernel(point, point)))
 
 
 def check_model(model: object) -> None:
+    refuse_if_forked()
     if not isinstance(model, Model):
         raise TypeError(
             "Expected a model such as `SOGP(kernel, noise_variance)`, but got "
@@ -37,6 +39,7 @@ def check_model(model: object) -> None:
 
 
 def check_state(state: object) -> None:
+    refuse_if_forked()
     if hasattr(state, "partial_fit"):
         raise TypeError(
             "Expected a state, but got a regressor. It has its own methods: `partial_fit`, "
