@@ -1,4 +1,4 @@
-"""Rerun the experiments of "Towards Scalable Gaussian Processes", and rewrite docs/study.md."""
+"""Rerun the experiments of "Towards Scalable Gaussian Processes"."""
 
 import argparse
 import functools
@@ -95,7 +95,7 @@ def parse_options() -> argparse.Namespace:
     names = ", ".join(EXPERIMENTS)
     add("--only", nargs="+", metavar="EXPERIMENT", help=f"names, or their beginnings: {names}")
     add("--seeds", type=int, default=SEEDS, help="the number of sinc streams (default: 50)")
-    add("--docs", type=Path, help="where to write (default: docs, unless --seeds is changed)")
+    add("--docs", type=Path, help="a folder for the whole tables and the figures")
     add("--jobs", type=int, default=2, help="experiments to run at once (default: 2)")
     options = common.parse(parser, only=["5.4"], seeds=2, jobs=1)
     if options.seeds < 2:
@@ -103,8 +103,6 @@ def parse_options() -> argparse.Namespace:
     for prefix in options.only or []:
         if not any(name.startswith(prefix) for name in EXPERIMENTS):
             parser.error(f"no experiment starts with {prefix!r}; choose from {names}")
-    if options.docs is None and options.seeds == SEEDS and not options.tiny:
-        options.docs = common.HERE.parent / "docs"
     return options
 
 

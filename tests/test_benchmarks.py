@@ -99,11 +99,13 @@ def test_full_runs_are_isolated_in_a_new_process():
 
 
 def test_accuracy(run):
-    ours, others, in_order, _, batches, relevance, noise = run("accuracy")
+    ours, others, ways, _, batches, relevance, ranges, noise = run("accuracy")
     assert_between(ours, "boosting's", 0, 0.3)
     assert_between(batches, "over 32 nearest's", 0)
     assert_between(noise, "where loud", 70, 101)
-    assert_between(ours + in_order, "SMSE", 0, 0.05)
+    assert_between(ours, "SMSE", 0, 0.05)
+    assert_between(ways, "of fit on sorted rows", 0.99, 1.01)
+    assert_between(ranges, "RMSE", 0.09, 0.15)
     assert_between(ours, "95% coverage", 75, 101)
     assert len(others[0]) == (7 if HAS_RIVER else 2)
     for heading in list(others[0])[1:]:
@@ -154,6 +156,12 @@ def test_raw_tables(run):
     assert_between(gaps, "SMSE", 0, 0.5)
     assert_between(held_out, "test log loss", 0, 0.4)
     assert_between(in_turn, "log loss before learning", 0, 0.6)
+
+
+def test_quantiles(run):
+    losses, tripled = run("quantiles")
+    assert_between(losses, "pinball loss over boosting's", 0, 1.5)
+    assert_between(tripled, "90% coverage of rows 200 to 1,000 after", 80, 97)
 
 
 def test_robustness(run):
