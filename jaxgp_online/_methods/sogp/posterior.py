@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from ..._base.control import chosen
 from ..._base.linalg import (
     Edited,
     Outer,
@@ -75,7 +76,7 @@ class Deletion(NamedTuple):
     def of_weakest(
         cls, weights: Array, variances: Array, among: Array, whitener: Edited, root: Edited
     ) -> "Deletion":
-        slot = jnp.argmin(scores(weights, variances, among)).astype(jnp.int32)
+        slot = chosen(jnp.argmin(scores(weights, variances, among)).astype(jnp.int32))
         term, row = elimination(root, slot)
         weights = (weights - outer(weights[..., slot] / row[slot], row)).at[..., slot].set(0)
         return cls(slot, weights, elimination(whitener, slot)[0], term)
@@ -102,10 +103,10 @@ def scores(weights: Array, variances: Array, mask: Array) -> Array:
     return jnp.where(mask, jnp.fmin(costs, limits.max), jnp.inf)
 
 
-def fade(posterior: WeightPosterior, persistence: Array) -> WeightPosterior:
-    """Let the function drift towards a fresh prior draw, to this correlation with its past."""
-    mask = posterior.points.mask
-    fresh = jnp.sqrt(1 - persistence**2) * posterior.whitener
+def fade(posterior: WeightPosterior, drift: Array) -> WeightPosterior:
+    """Move the function towards a fresh prior draw, to a correlation with its past of e^-drift."""
+    mask, persistence = posterior.points.mask, jnp.exp(-drift)
+    fresh = jnp.sqrt(-jnp.expm1(-2 * drift)) * posterior.whitener
     stacked = jnp.concatenate([complete(persistence * posterior.root, mask), fresh])
     root = restrict(upper_factor(stacked), mask)
     weights = persistence * posterior.weights
