@@ -36,6 +36,7 @@ def effect_of(estimator: OnlineEstimator, column: Hashable, limits: Any = None) 
     if kind == UNKNOWN or not len(own := cells[~np.isnan(cells[:, index]), index]):
         raise ValueError(f"Column {column!r} has had no value yet, so it has no effect.")
     rows = cells[np.random.default_rng(0).integers(len(cells), size=_ROWS)]
+    values: Any
     if kind == CATEGORY:
         codes = np.intersect1d(learnt.common_categories(index), own)
         if not len(codes):
@@ -62,7 +63,7 @@ def effect_of(estimator: OnlineEstimator, column: Hashable, limits: Any = None) 
 
 def _numbers(own: np.ndarray, ends: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     if ends is not None:
-        values = np.linspace(*ends, _POINTS)
+        values = np.linspace(ends[0], ends[1], _POINTS)
     elif len(values := np.unique(own)) > _POINTS:
         values = np.unique(np.quantile(own, np.linspace(0.002, 0.998, _POINTS)))
     return values, values[:, None]

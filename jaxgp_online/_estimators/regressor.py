@@ -139,7 +139,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         counts, bounds and a mass at zero. They never cross.
         """
         levels = probability("Each of levels", levels, axes=1).reshape(-1)
-        parts = [own.quantiles(*moments, levels) for own, *moments in self._distributions(X)]
+        parts = [own.quantiles(mean, std, levels) for own, mean, std in self._distributions(X)]
         return _joined([part[..., None] for part in parts], axis=-1)
 
     def predict_interval(self, X: Data, coverage: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
@@ -284,14 +284,14 @@ def dictionary_of(regressor: OnlineGPRegressor) -> Dictionary:
     if (learnt := regressor._learnt).targets.width > 1:
         raise ValueError("This regressor has several targets. Plot each column of `predict`.")
     fit, points = fit_of(learnt.outputs[0]), points_of(learnt.outputs[0].posterior.state)
-    X = points.inputs if fit.metric is None else fit.metric.undo(points.inputs)
+    X: Data = points.inputs if fit.metric is None else fit.metric.undo(np.asarray(points.inputs))
     targets = fit.baseline.restored(X, points.targets[:, None])[:, 0]
-    return Dictionary(fit.unwarped(X), targets, points.numbers, points.mask)
+    return Dictionary._make([fit.unwarped(X), targets, points.numbers, points.mask])
 
 
 def _surprises(parts: list[Located], y: np.ndarray) -> np.ndarray:
     pairs = zip(parts, y.T, strict=True)
-    return _joined([own.surprise(*moments, each)[:, None] for (own, *moments), each in pairs], -1)
+    return _joined([own.surprise(mean, std, each)[:, None] for (own, mean, std), each in pairs], -1)
 
 
 def _scaled(kernel: Kernel, factor: float) -> Kernel:

@@ -51,8 +51,10 @@ def of_chances(chances: np.ndarray, truth: np.ndarray) -> Curves:
 
 def _coverage(parts: list[Located], targets: Any, names: Sequence[Hashable]) -> Curves:
     lines = {}
-    for (own, *moments), y, name in zip(parts, targets, names, strict=False):
+    for (own, mean, deviation), y, name in zip(parts, targets, names, strict=False):
         if (known := ~np.isnan(y)).any():
-            low, high = (own.quantiles(*moments, 0.5 + s * _COVERAGES / 2).T for s in (-1, 1))
+            low, high = (
+                own.quantiles(mean, deviation, 0.5 + s * _COVERAGES / 2).T for s in (-1, 1)
+            )
             lines[name] = _COVERAGES, ((low <= y) & (y <= high))[:, known].mean(axis=1)
     return Curves("coverage", lines)

@@ -61,7 +61,8 @@ class Distribution(NamedTuple):
         slack = 3 * (calibration * np.sum(variance) / max(len(y), 1)) ** 0.5
         reach = np.min(mean, initial=bounds[0]) - slack, np.max(mean, initial=bounds[1]) + slack
         new = cls(
-            *edges,
+            edges[0],
+            edges[1],
             knots,
             np.zeros((2, 2)),
             atoms,

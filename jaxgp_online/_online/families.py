@@ -34,10 +34,21 @@ PullBack = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 class Family(Protocol):
     """The vector 0 is the centre of the prior, and a step of 1 is large along any entry."""
 
-    spread: np.ndarray  # of the prior
-    strides: np.ndarray  # of a stochastic search, relative to a log lengthscale's
-    stretches: list[np.ndarray]  # the directions that lengthen each part of the kernel
-    growth: np.ndarray  # the direction that raises its variance
+    @property
+    def spread(self) -> np.ndarray:
+        """Of the prior."""
+
+    @property
+    def strides(self) -> np.ndarray:
+        """Of a stochastic search, relative to a log lengthscale's."""
+
+    @property
+    def stretches(self) -> list[np.ndarray]:
+        """The directions that lengthen each part of the kernel."""
+
+    @property
+    def growth(self) -> np.ndarray:
+        """The direction that raises its variance."""
 
     def gram(self, vector: Field, A: Field, B: Field) -> tuple[np.ndarray, PullBack]: ...
 
@@ -172,7 +183,7 @@ class GivenKernel:
         leaves, tree = jax.tree.flatten(self._trained)
         moves = np.split(vector * self._steps, np.cumsum([leaf.size for leaf in leaves]))
         moved = (a + move.reshape(a.shape) for a, move in zip(leaves, moves, strict=False))
-        return tree.unflatten(map(np.asarray, moved))
+        return jax.tree.unflatten(tree, map(np.asarray, moved))
 
 
 def _flat(tree: object) -> np.ndarray:

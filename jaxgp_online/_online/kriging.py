@@ -23,7 +23,7 @@ class Queries(NamedTuple):
 
     rows: Rows  # of features
     unseen: Unseen
-    count: int  # of neighbours
+    neighbours: int
 
     def neighbourhoods(
         self, correction: Correction, queries: np.ndarray
@@ -32,7 +32,7 @@ class Queries(NamedTuple):
         rows, valid = self.rows, np.flatnonzero(self.rows.valid)
         points = correction.points(np, rows.inputs, rows.numbers)
         starts, index = np.searchsorted(valid, queries), Index.of(points[valid])
-        others = valid[index.nearest(points[queries], self.count, starts, self.unseen.gap)]
+        others = valid[index.nearest(points[queries], self.neighbours, starts, self.unseen.gap)]
         slots = np.column_stack([queries, others])
         parts = np.array_split(np.arange(len(queries)), 1 + len(queries) // 256)
         fitted = np.concatenate([self.unseen.fitted(queries[i], slots[i]) for i in parts])
@@ -155,7 +155,8 @@ def tune_correction(
     flat = full._replace(shapes=np.zeros(3), noise=unit, trust=1.0)
     some = rng.permutation(slots)[:512]
     near, variance = queries.neighbourhoods(full, some)[0], unseen.variance[some, None]
-    return tuple(_steadied(each, near, variance, rows.take(some)) for each in (full, flat))
+    full, flat = (_steadied(each, near, variance, rows.take(some)) for each in (full, flat))
+    return full, flat
 
 
 def _steadied(

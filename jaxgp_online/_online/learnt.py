@@ -1,6 +1,7 @@
 """All that an estimator has learnt, as one immutable value."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -65,15 +66,13 @@ class Learnt(NamedTuple):
         self, batches: Callable[[], Iterable[Batch]], searches: bool, rows_shown: int | None
     ) -> tuple["Learnt", list[Tuned]]:
         """From empty. The `batches` are read more than once, and one at a time."""
+
+        def tables(index: int) -> Iterator[np.ndarray]:
+            return (self._table(index, *batch) for batch in batches())
+
         with _progress(rows_shown and rows_shown * len(self.outputs)) as on_rows:
             results = [
-                learn_set(
-                    output,
-                    self.task,
-                    lambda i=i: (self._table(i, *b) for b in batches()),
-                    searches,
-                    on_rows,
-                )  # type: ignore[misc]
+                learn_set(output, self.task, functools.partial(tables, i), searches, on_rows)
                 for i, output in enumerate(self.outputs)
             ]
         outputs, tunings = zip(*results, strict=True)
@@ -86,7 +85,7 @@ class Learnt(NamedTuple):
             and not any(self.jobs)
             and rows_to_block_end(self.outputs[0].seen) > 1
         ):
-            return Learnt(*self[:3], (self.outputs[0].learn(self.settings, row),), *self[4:])
+            return self._replace(outputs=(self.outputs[0].learn(self.settings, row),))
         width = self.inputs.width
         return self.with_rows((row[:, :width], row[:, width:-1], row[:, -1]), retune)
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from .kept import Kept, are_sorted, repeats
 from .scoring import Errors, lead
+from .screening import Occasion
 from .search import Hypers, climb
 from .settings import Settings
-from .tuning import Occasion, Tuned, tune
+from .tuning import Tuned, tune
 
 LEAST_ROWS = 96  # for a challenger to be tuned on
 _JUDGED_ROWS, _SEARCHED_ROWS = 1024, 384

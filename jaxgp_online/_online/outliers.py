@@ -40,7 +40,7 @@ class Fence(NamedTuple):
         outside = np.count_nonzero(cells < self.low) or np.count_nonzero(cells > self.high)
         return not (self.run or outside or np.count_nonzero(abs(residual) > self.reach.min(0)))
 
-    def beyond(self, cells: np.ndarray) -> np.ndarray:
+    def beyond(self, cells: np.ndarray) -> Field:
         cells = cells[:, : len(self.low)]
         return ((cells < self.low) | (cells > self.high)).any(axis=1)
 

@@ -24,7 +24,7 @@ _PREDICTED_ROWS = 128  # at a time, to stay in the cache
 class Neighbours(NamedTuple):
     """The valid kept rows, as the correction and the dictionary see them."""
 
-    index: Index
+    search: Index
     table: Table  # the correction's point, the dictionary's input, the targets and the weight
 
     @classmethod
@@ -32,7 +32,7 @@ class Neighbours(NamedTuple):
         return cls(Index.of(entries[:, :width]), Table(entries))
 
     def extended(self, entries: np.ndarray, width: int) -> "Neighbours":
-        return Neighbours(self.index.extended(entries[:, :width]), self.table.extended(entries))
+        return Neighbours(self.search.extended(entries[:, :width]), self.table.extended(entries))
 
 
 class Output(NamedTuple):
@@ -122,7 +122,7 @@ class Output(NamedTuple):
             alone, count = is_scored and output.seen % BLOCK_ROWS < _SCORED_ROWS, 1
             if len(table) > 1 and not alone:
                 gaps = np.isnan(table[:, self.kept.width :]).any(axis=1)
-                count = max(np.argmax(np.r_[gaps, True]), 1)
+                count = max(int(np.argmax(np.r_[gaps, True])), 1)
             output, table = output._learn(settings, table[:count], alone), table[count:]
         return output
 
@@ -145,7 +145,7 @@ class Output(NamedTuple):
                 dictionary = step.mean, step.variance, posterior.noise
                 prediction = fit.predict(np, X, extra, dictionary, None, 1.0)
             posterior, fence, valid, scored = step.posterior, step.fence, step.valid, tracker.scored
-            outliers += len(valid) - np.count_nonzero(valid)
+            outliers += len(valid) - int(np.count_nonzero(valid))
             is_news = ~(step.stuck | kept.repeated_by(table))
             if is_scored:
                 scored = scored.extended(fit.scored(prediction, targets, weights)[valid & is_news])

@@ -4,8 +4,9 @@ import numpy as np
 
 from .kept import Kept
 from .output import Output
+from .screening import Occasion
 from .settings import Settings
-from .tuning import Occasion, tune
+from .tuning import tune
 
 
 def rehearse(output: Output, settings: Settings) -> None:

@@ -14,10 +14,11 @@ from .output import Output
 from .posterior import Posterior
 from .schedule import Schedule
 from .scoring import Errors
+from .screening import Occasion
 from .settings import Settings
 from .streaming import adopted, alarmed
 from .table import Table
-from .tuning import Occasion, Tuned, tune
+from .tuning import Tuned, tune
 
 ORDERED = "ordered"
 _PLAINLY = 2.0  # the further factor on the error, at which the order of a set is worth a warning

@@ -9,9 +9,10 @@ from . import memory
 from .kept import BLOCK_ROWS, newest_count
 from .output import Output
 from .schedule import UNTUNED_ROWS, Schedule, rows_to_block_end
+from .screening import Occasion
 from .settings import AUTO, Settings
 from .tracker import Tracker
-from .tuning import Occasion, Tuned, tune
+from .tuning import Tuned, tune
 
 CHANGED = "changed"
 _LEAST_JUDGED_ROWS = 128  # before a verdict on an outlier is worth a warning

@@ -52,9 +52,9 @@ def effect(
     elif is_warped and x[0] > 0:
         ax.set_xscale("log")
     for i in shown:
-        own = {"label": names[i]} | style
+        own: dict[str, Any] = {"label": names[i]} | style
         if kind == "category":
-            ax.errorbar(x, mean[:, i], reach[:, i], **{"fmt": "o", "capsize": 3} | own)
+            ax.errorbar(x, mean[:, i], reach[:, i], fmt="o", capsize=3, **own)
         else:
             colour = ax.plot(x, mean[:, i], **own)[0].get_color()
             ends = mean[:, i] - reach[:, i], mean[:, i] + reach[:, i]
@@ -81,7 +81,8 @@ def calibration(estimator: Any, X: Data, y: Data, *, ax: Axes | None = None, **s
 def promised_against_real(curves: Any, ax: Axes | None, **style: Any) -> Axes:
     ax = ax or plt.gca()
     for name, (promised, real) in curves.lines.items():
-        ax.plot(promised, real, **{"marker": "o", "label": drawable(name)} | style)
+        own: dict[str, Any] = {"marker": "o", "label": drawable(name)} | style
+        ax.plot(promised, real, **own)
     ax.plot([0, 1], [0, 1], color="0.6", lw=0.8, zorder=0)
     ax.set(xlabel=f"promised {curves.of}", ylabel=f"real {curves.of}")
     if len(curves.lines) > 1:

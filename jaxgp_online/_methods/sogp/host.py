@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg.blas import dgemm
 
 from ..._base.linalg import nugget
-from ..._base.rows import pad
+from ..._base.rows import Field, pad
 from ...kernels import RBF
 from ..contract import Method
 from ..state import Points, State
@@ -38,9 +38,13 @@ def state_on(
     whitener, root = (pad(pad(matrix.T, slots).T, slots) for matrix in roots)
     weights = pad(weights, slots).T.copy() if weights.shape[1] > 1 else pad(weights[:, 0], slots)
     columns, zeros, mask = pad(inputs, slots).T.copy(), 0 * weights, np.arange(slots) < len(inputs)
-    points = Points(columns, zeros, ones, zeros, ones, np.full(slots, -1), mask)
+    points = Points._make([columns, zeros, ones, zeros, ones, np.full(slots, -1), mask])
     posterior = WeightPosterior(points, weights, whitener, root, (root**2).sum(axis=0))
-    return State(model, np.asarray(count, np.int64), posterior)
+    return State(model, _counted(count), posterior)
+
+
+def _counted(rows: Field) -> Field:
+    return np.asarray(rows, np.int64)
 
 
 class HostForecast(NamedTuple):
@@ -102,7 +106,7 @@ class HostState:
         old, (root, weights) = self.basis.state, np.split(self.stacked, [self.basis.slots])
         weights = weights.reshape(old._posterior.weights.shape)
         posterior = old._posterior._replace(root=root, weights=weights)
-        return State(old.model, np.asarray(old.num_seen + self.learnt), posterior)
+        return State(old.model, _counted(old.num_seen + self.learnt), posterior)
 
     def means(self, X: np.ndarray) -> np.ndarray:
         basis = self.basis
