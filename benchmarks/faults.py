@@ -188,14 +188,13 @@ def _turning(X: np.ndarray, t: np.ndarray) -> Stream:
 
 # Each takes inputs and row numbers to the inputs and the function's values.
 DRIFTS: dict[str, Callable[[np.ndarray, np.ndarray], Stream]] = {
-    "stationary": lambda X, t: (X, truth(X)),
     "slow drift": _turning,
     "a rise of 2 in 4,000 rows": lambda X, t: (X, truth(X) + t / 2000),
     "sin(t)": lambda X, t: (0.05 * t[:, None], np.sin(0.05 * t)),
 }
 
 
-def tracking_rmse(name: str, half_life: Any, seed: int, count: int = 8000) -> float:
+def tracking_rmse(name: str, half_life: Any, seed: int, count: int = ROWS) -> float:
     """One step ahead and against the function, on every fourth row of the second half."""
     rng = np.random.default_rng(seed)
     X, f = DRIFTS[name](rows(count, rng)[0], np.arange(count))

@@ -17,8 +17,8 @@ from sklearn.linear_model import Ridge
 
 import jaxgp_online as gp
 
-NOISE, SETTLING_ROWS = 0.1, 100
-RAW_STREAMS = ["beijing", "lags", "bike"]
+NOISE, SETTLING_ROWS, WEEK = 0.1, 100, 168
+RAW_STREAMS = ["beijing", "lags", "bike", "routine"]
 BIKE_INPUTS = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"
 
 
@@ -138,6 +138,14 @@ def raw_series(options: argparse.Namespace) -> None:
                 for each in (frame, bike[BIKE_INPUTS.split()])
             )
             yield ["bike, a timestamp and the weather", ours, "with the calendar", rival]
+        if "routine" in options.streams:
+            bike = pd.read_csv(common.data_file(options.data, "bike_hourly"))[: 9 * WEEK]
+            when = pd.to_datetime(bike["dteday"]) + pd.to_timedelta(bike["hr"], unit="h")
+            X, y = when.to_frame("when"), bike["cnt"].to_numpy(float)
+            models = (common.regressor(options, half_life=each) for each in ("auto", None))
+            forecasts = (m.partial_fit(X[:-WEEK], y[:-WEEK]).predict(X[-WEEK:]) for m in models)
+            ours, rival = (rmse(each, y[-WEEK:]) for each in forecasts)
+            yield ["bike's ninth week, from the time alone", ours, "half_life=None", rival]
 
     common.print_table(["stream", "RMSE", "rival", "its RMSE"], rows())
 

@@ -7,9 +7,6 @@ from typing import Any
 
 import common
 import faults
-import numpy as np
-
-HALF_LIVES = (100, 1000, 10_000)
 
 
 def bad_values(options: argparse.Namespace) -> Iterator[list[Any]]:
@@ -49,9 +46,10 @@ def steady(options: argparse.Namespace) -> Iterator[list[Any]]:
 
 def drift(options: argparse.Namespace) -> Iterator[list[Any]]:
     for name in faults.DRIFTS:
-        choices = ("auto", None) if name == "stationary" else ("auto", *HALF_LIVES)
-        auto, *fixed = (faults.tracking_rmse(name, each, options.seeds[0]) for each in choices)
-        yield [name, auto, _listed(fixed), auto / np.min(fixed)]
+        yield [
+            name,
+            *(faults.tracking_rmse(name, each, options.seeds[0]) for each in ("auto", None)),
+        ]
 
 
 def _listed(values: Any) -> str:
@@ -64,7 +62,7 @@ PARTS = {
     "tails": (tails, ["honest tail", "RMSE over that with robust=False"]),
     "breaks": (breaks, ["break", "RMSE 1,500 rows on, over a new regressor's"]),
     "steady": (steady, ["steady stream", "RMSE over that with half_life=None"]),
-    "drift": (drift, ["stream", "RMSE with auto", "with fixed half-lives, or none", "ratio"]),
+    "drift": (drift, ["stream", "one-step RMSE", "with half_life=None"]),
 }
 
 
