@@ -1,9 +1,9 @@
 """Telling bad values from honest tails, and from change.
 
 A row is a suspect if it misses its prediction by far more than the noise, and by more than the
-targets' own spread. Faults strike at random, so suspects that show a pattern are honest: they gather
-along an input or in time, or they are many different values on one side, which it would bias the
-mean to leave out. Beyond an honest tail, an outlier must lie across a wide gap.
+targets' own spread. Faults strike at random, so suspects that show a pattern are honest: they
+gather along an input or in time, or they are many different values on one side, which it would bias
+the mean to leave out. Beyond an honest tail, an outlier must lie across a wide gap.
 """
 
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Fence(NamedTuple):
         outside = np.count_nonzero(cells < self.low) or np.count_nonzero(cells > self.high)
         return not (self.run or outside or np.count_nonzero(abs(residual) > self.reach.min(0)))
 
-    def beyond(self, cells: np.ndarray) -> np.ndarray:
+    def beyond(self, cells: np.ndarray) -> Field:
         cells = cells[:, : len(self.low)]
         return ((cells < self.low) | (cells > self.high)).any(axis=1)
 

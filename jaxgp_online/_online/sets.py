@@ -14,10 +14,11 @@ from .output import Output
 from .posterior import Posterior
 from .schedule import Schedule
 from .scoring import Errors
+from .screening import Occasion
 from .settings import Settings
 from .streaming import adopted, alarmed
 from .table import Table
-from .tuning import Occasion, Tuned, tune
+from .tuning import Tuned, tune
 
 ORDERED = "ordered"
 _PLAINLY = 2.0  # the further factor on the error, at which the order of a set is worth a warning
@@ -34,7 +35,7 @@ def learn_set(
     searches: bool,
     on_rows: Callable[[int], object],
 ) -> tuple[Output, Tuned]:
-    """A half-life gives the rows an age, so under one their order counts, and the newest are kept."""
+    """A half-life gives rows an age, so under one their order counts and the newest are kept."""
     kept, counts, seen, half_life = empty.kept, empty.counts, 0, settings.given_half_life
     size = settings.reservoir_size + newest_count(settings.reservoir_size)
     for part in _with_lots(empty, settings, tables):
