@@ -33,7 +33,8 @@ from .settings import AUTO, Settings
 from .tracker import MOST_SCORED
 
 _HALF_LIVES_KEPT = 12  # older rows say nothing
-_CLEAR_LEAD = 2.0
+# Neighbours make the mean rough, so their gain must be sure, or else a large share of the error.
+_CLEAR_LEAD, _LARGE_GAIN = 2.0, 0.12
 
 
 class Tuned(NamedTuple):
@@ -164,7 +165,9 @@ def _corrected(
     full = fit._replace(correction=correction)
     if settings.n_neighbors != AUTO:
         return full
-    if (gain := lead(own := errors(full), best := errors(fit))) > SOME_LEAD:
+    gain = lead(own := errors(full), best := errors(fit))
+    is_large = np.mean(own.residual**2 / np.mean(best.residual**2, axis=0)) < 1 - _LARGE_GAIN
+    if gain > (SOME_LEAD if is_large else _CLEAR_LEAD):
         return full
     level = fit._replace(correction=flat)
     for candidate, theirs in [(level, errors(level)), (full, own)][: 1 + (gain > 0)]:
