@@ -111,8 +111,10 @@ def test_targets_that_are_no_classes_are_refused(y, message):
 
 
 def test_a_flip_is_followed_with_no_setting_and_a_stream_sorted_by_class_is_no_flip():
-    flipped = (np.sign(X[:800, 0]) * np.repeat([1, -1], 400)).astype(int)
-    assert classifier().partial_fit(X[:800], flipped).score(X_TEST, -np.sign(X_TEST[:, 0])) > 0.95
+    flipped = (np.sign(X[:800, 0] - 1) * np.repeat([1, -1], 400)).astype(int)
+    assert (
+        classifier().partial_fit(X[:800], flipped).score(X_TEST, -np.sign(X_TEST[:, 0] - 1)) > 0.95
+    )
     order = np.argsort(LABELS[:800])
     model = classifier().partial_fit(X[order], LABELS[order])
     assert divergence(chance(X_TEST), model.predict_proba(X_TEST)[:, 1]) < 0.05

@@ -118,7 +118,10 @@ def test_one_row_is_scored_as_a_batch_is_also_through_river():
 def test_draws_follow_the_quantiles():
     model = learnt("lognormal")
     draws, quantiles = model.sample_y(NEW[:4], 20_000), model.predict_quantiles(NEW[:4], LEVELS)
-    assert_allclose(np.mean(draws[:, None] < quantiles[..., None], 2) - LEVELS, 0, atol=0.015)
+    under, up_to = (
+        np.mean(test(draws[:, None], quantiles[..., None]), 2) for test in (np.less, np.less_equal)
+    )
+    assert (under < LEVELS + 0.015).all() and (up_to > LEVELS - 0.015).all()
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -140,3 +143,20 @@ def test_a_saved_model_gives_the_same_quantiles_also_within_a_block(tmp_path):
 def test_a_level_outside_0_and_1_is_named(level):
     with pytest.raises(ValueError, match="between 0 and 1"):
         fitted().predict_quantiles(X_TEST, level)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_intervals_hold_where_the_inputs_take_few_values(groups):
+    rng = np.random.default_rng(0)
+    inputs = rng.integers(groups, size=(3000, 1))
+    targets = 3 * inputs[:, 0] + rng.normal(size=3000)
+    low, high = regressor().fit(inputs[:1500], targets[:1500]).predict_interval(inputs[1500:])
+    assert 0.92 < np.mean((low < targets[1500:]) & (targets[1500:] < high)) < 0.98
+
+
+def test_rare_large_targets_leave_the_lower_quantiles_where_they_are():
+    rng = np.random.default_rng(0)
+    model = regressor().fit(INPUTS, 500 * (rng.random(3000) < 0.03) + rng.normal(size=3000))
+    shares = 0.97 * stats.norm.cdf(model.predict_quantiles(NEW, LEVELS[:4]))
+    assert_allclose(shares.mean(axis=0), LEVELS[:4], atol=0.03)
+    assert shares[:, 2].std() < 0.1

@@ -200,3 +200,15 @@ def test_a_containers_memory_limit_is_heeded(name, tmp_path, monkeypatch):
     (tmp_path / name).write_text("100000000\n")
     with pytest.raises(MemoryError, match=r"0\.0 GB is free"):
         regressor().fit(X[:8], y[:8])
+
+
+def test_a_shared_target_is_unsure_where_it_was_never_seen_and_parting_loses_nothing():
+    Y = np.column_stack([Y_MORE, 100 * np.cos(X_MORE[:, 0] / 50) + Y_MORE])[:400]
+    is_right = X_MORE[:400, 0] > 500
+    model = regressor(shared=True).fit(X_MORE[:400][~is_right], Y[~is_right])
+    before = moments(model)
+    model.learn_one(X_MORE[0], [Y[0, 0], np.nan])
+    assert_allclose(moments(model)[..., 1], before[..., 1], rtol=1e-6)
+    Y[:, 1] = np.nan
+    std = moments(model.partial_fit(X_MORE[:400][is_right], Y[is_right]))[1, X_TEST[:, 0] > 650]
+    assert std[:, 0].max() < 0.2 and std[:, 1].min() > 5

@@ -233,3 +233,10 @@ def test_a_table_of_few_rows_that_come_many_times_is_known_exactly():
     assert np.abs(mean - 10 * parity).max() < 0.05 and std.max() < 0.2
     chances = gp.OnlineGPClassifier(capacity=30).fit(inputs, parity).predict_proba(inputs)
     assert np.abs(chances[:, 1] - parity).max() < 0.02
+
+
+def test_a_period_that_is_a_few_percent_off_is_found():
+    t = np.arange(250.0)[:, None]
+    wave = np.sin(2 * np.pi * t[:, 0] / 24) + DEVIATION * np.random.default_rng(0).normal(size=250)
+    model = regressor(kernel=gp.kernels.Periodic(period=25.8)).fit(t, wave)
+    assert_allclose(model.kernel_.period, 24, rtol=0.005)

@@ -150,7 +150,7 @@ class OnlineEstimator(BaseEstimator):
         cells, inputs = columns.read_inputs(self, X, old and old.inputs)
         weights = columns.read_weights(weights, len(cells))
         new, y = self._with_targets(old, inputs, y, weights)
-        return new, (cells, y, weights)
+        return new.ready_for(y, weights), (cells, y, weights)
 
     def _fit(self, X: Data, y: Data, sample_weight: Data) -> Self:
         new, batch = self._read(None, X, y, sample_weight)
@@ -185,7 +185,7 @@ class OnlineEstimator(BaseEstimator):
         weights = columns.read_weights(w, 1)
         new, y = self._with_targets(old, inputs, y, weights)
         batch = np.array([cells], float), y, weights
-        self._learnt = new.with_rows(batch, checked_retune(self.retune))
+        self._learnt = new.ready_for(y, weights).with_rows(batch, checked_retune(self.retune))
 
     def _so_far(self) -> Learnt | None:
         return (learnt := vars(self).get("_learnt")) and self._following(learnt)

@@ -2,7 +2,8 @@
 
 A query borrows the standardised errors of the rows whose means and deviations rank nearest its own.
 They are held as a rising function of a normal score, which goes on into tails that all rows share.
-A value that many rows take exactly, such as zero, keeps its own share of the probability.
+Where their targets as they are give a sharper law, as when a long tail makes the mean unsure, it
+borrows those. A value that many rows take exactly, such as zero, keeps its probability.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,10 @@ _SCORES = np.linspace(-_EDGE, _EDGE, 39)
 _PRIOR_ROWS = 24  # with so many errors, a shape is half way from its prior to theirs
 _SURE_ROWS = 64  # that it takes to believe in a bound, in whole numbers or in a shared value
 _SHARED = 0.05
+# Among rows with equal inputs, a left-out mean falls as the row's own target rises. Ranks are
+# blurred by this share of a deviation, or they would pick rows by their errors.
+_BLUR = 0.04
+_SHARPER = 0.1  # in nats
 
 
 class Distribution(NamedTuple):
@@ -25,7 +30,9 @@ class Distribution(NamedTuple):
 
     mean_edges: np.ndarray
     deviation_edges: np.ndarray
-    knots: np.ndarray  # for each cell, the standardised error at each of the scores
+    knots: np.ndarray  # at each score: for each cell the standardised error, and then the target
+    is_plain: np.ndarray  # which cells use the target
+    ranges: np.ndarray  # of the means and deviations that those are known to hold for
     tails: np.ndarray  # below and above: the slope, and the rate at which that grows
     atoms: np.ndarray  # the shared values, in order
     masses: np.ndarray  # for each cell, the probability of those up to each, from none on
@@ -52,9 +59,19 @@ class Distribution(NamedTuple):
         errors, is_free = (y - mean) / deviation, ~np.isin(y, atoms)
         edges, cells = _cells(mean, deviation)
         pooled = _knots(errors[is_free], _SCORES * calibration**0.5)
-        knots = np.array([_knots(errors[rows][is_free[rows]], pooled) for rows in cells])
+        spread_out = y + is_whole * np.random.default_rng(0).uniform(-0.5, 0.5, len(y))
+        laws = (
+            _laws(pooled, *(a[rows[is_free[rows]]] for a in (mean, deviation, spread_out, errors)))
+            for rows in cells
+        )
+        standard, plain, is_plain = map(np.array, zip(*laws, strict=True))
+        knots = np.concatenate([standard, plain])
+        ranges = np.array(
+            [(a.min(initial=np.inf), a.max(initial=-np.inf)) for a in (mean, deviation)]
+        )
+        ranges += _BLUR * ranges[1, 0] * np.array([-1, 1]) if len(y) else 0
         shares = (y[cells][..., None] == atoms).sum(axis=1) / (cells.shape[1] + 0.5)
-        masses = np.pad(shares.cumsum(axis=1), ((0, 0), (1, 0)))
+        masses = np.tile(np.pad(shares.cumsum(axis=1), ((0, 0), (1, 0))), (2, 1))
 
         low, high = np.min(y, initial=extent[0]), np.max(y, initial=extent[1])
         bounds = _bounds(low, high, atoms) if is_sure and low < high else (-np.inf, np.inf)
@@ -64,6 +81,8 @@ class Distribution(NamedTuple):
             edges[0],
             edges[1],
             knots,
+            is_plain,
+            ranges,
             np.zeros((2, 2)),
             atoms,
             masses,
@@ -72,13 +91,14 @@ class Distribution(NamedTuple):
             is_whole,
             calibration**0.5,
         )
-        own, errors = knots[new._cell(mean, deviation)][is_free], errors[is_free]
+        cell, centre, scale = new._frame(mean, deviation)
+        own, errors = knots[cell[is_free]], ((y - centre) / scale)[is_free]
         beyond = (errors[:, None] - own[:, [0, -1]]) / _half_widths(own) * [-1, 1]
         return new._replace(tails=np.array([_tail(side[side > 0]) for side in beyond.T]))
 
     def quantiles(self, mean: np.ndarray, deviation: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Of shape (rows, levels). The levels are the same for all rows, or have a row for each."""
-        cell, result = self._cell(mean, deviation), np.inf
+        (cell, centre, scale), result = self._frame(mean, deviation), np.inf
         # Levels that all rows share are looked up once for each cell, if that is less work.
         by_cell = levels.ndim == 1 and len(mean) > len(self.knots)
         knots, masses = (part if by_cell else part[cell] for part in (self.knots, self.masses))
@@ -86,7 +106,7 @@ class Distribution(NamedTuple):
         for atom, mass in zip(np.r_[-np.inf, self.atoms], masses.T, strict=True):
             rest = ((levels - mass[:, None]) / (1 - masses[:, -1:])).clip(0, 1)
             errors = self._error_at(knots, ndtri(rest))
-            values = mean[:, None] + deviation[:, None] * (errors[cell] if by_cell else errors)
+            values = centre[:, None] + scale[:, None] * (errors[cell] if by_cell else errors)
             result = np.minimum(result, np.maximum(atom, values))
         # A trend that has carried the mean well past a bound has left the rows that showed it.
         low = np.where(mean < self.reach[0], -np.inf, self.bounds[0])
@@ -96,20 +116,28 @@ class Distribution(NamedTuple):
 
     def surprise(self, mean: np.ndarray, deviation: np.ndarray, y: np.ndarray) -> np.ndarray:
         """-log10 of twice the probability of the tail that reaches to `y`."""
-        cell, logs = self._cell(mean, deviation), []
+        (cell, centre, scale), logs = self._frame(mean, deviation), []
         knots, masses, rows = self.knots[cell], self.masses[cell], np.arange(len(y))
         below, up_to = (masses[rows, np.searchsorted(self.atoms, y, s)] for s in ("left", "right"))
         for sign, mass in ((1, up_to), (-1, masses[:, -1] - below)):
-            score = self._score_of(knots, (y + sign * self.is_whole / 2 - mean) / deviation)
+            score = self._score_of(knots, (y + sign * self.is_whole / 2 - centre) / scale)
             with np.errstate(divide="ignore", invalid="ignore"):
                 logs.append(
                     np.logaddexp(np.log(mass), np.log1p(-masses[:, -1]) + log_ndtr(sign * score))
                 )
         return np.maximum(-(np.minimum(*logs) + np.log(2)) / np.log(10), 0)
 
-    def _cell(self, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-        place = np.searchsorted(self.mean_edges, mean) * _DEVIATION_CELLS
-        return place + np.searchsorted(self.deviation_edges, deviation)
+    def _frame(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each query's row of knots, and the centre and scale that those are measured in."""
+        cell = np.searchsorted(self.mean_edges, mean) * _DEVIATION_CELLS
+        cell += np.searchsorted(self.deviation_edges, deviation)
+        (low, high), widest = self.ranges[0], self.ranges[1, 1]
+        is_plain = self.is_plain[cell] & (low <= mean) & (mean <= high) & (deviation <= widest)
+        return (
+            cell + is_plain * len(self.is_plain),
+            mean * ~is_plain,
+            np.where(is_plain, 1, deviation),
+        )
 
     def _error_at(self, knots: np.ndarray, scores: np.ndarray) -> np.ndarray:
         place = (scores.clip(-_EDGE, _EDGE) + _EDGE) / (_SCORES[1] - _SCORES[0])
@@ -126,7 +154,9 @@ class Distribution(NamedTuple):
 
     def _score_of(self, knots: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """The inverse of `_error_at`, for one error in each row."""
-        inner = ((errors[:, None] - knots[:, :-1]) / np.diff(knots)).clip(0, 1).sum(axis=1)
+        inner = (
+            ((errors[:, None] - knots[:, :-1]) / (np.diff(knots) + 1e-300)).clip(0, 1).sum(axis=1)
+        )
         beyond = np.maximum(
             (errors[:, None] - knots[:, [0, -1]]) / _half_widths(knots) * [-1, 1], 0
         )
@@ -137,8 +167,9 @@ class Distribution(NamedTuple):
 
 def _cells(mean: np.ndarray, deviation: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     """The edges of a grid of ranks, and for each cell the rows nearest its centre."""
-    edges, gaps = [], []
+    edges, gaps, rng = [], [], np.random.default_rng(0)
     for values, count in ((mean, _MEAN_CELLS), (deviation, _DEVIATION_CELLS)):
+        values = values + _BLUR * deviation * rng.normal(size=len(values))
         edges.append(np.quantile(values if len(values) else [0], np.arange(1, count) / count))
         ranks = (np.argsort(np.argsort(values)) + 0.5) / max(len(values), 1)
         gaps.append((ranks - (np.arange(count)[:, None] + 0.5) / count) ** 2)
@@ -153,6 +184,21 @@ def _bounds(low: float, high: float, atoms: np.ndarray) -> tuple[float, float]:
     lower = low if low in atoms else 0 if low >= 0 else -np.inf
     is_share = low >= 0 and 0.9 < high <= 1
     return lower, high if high in atoms else 0 if high <= 0 else 1 if is_share else np.inf
+
+
+def _laws(
+    prior: np.ndarray, mean: np.ndarray, deviation: np.ndarray, y: np.ndarray, errors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """A cell's knots for its errors and for its targets, and whether the latter are sharper."""
+    standard = _knots(errors, prior)
+    if len(y) < _SURE_ROWS:
+        return standard, standard, False
+    plain = _knots(y, np.median(mean) + np.median(deviation) * prior)
+    ratios = np.diff(plain[::2]) / np.diff(standard[::2])
+    gain = np.log(deviation).mean() - np.average(
+        np.log(ratios + 1e-300), weights=np.diff(ndtr(_SCORES[::2]))
+    )
+    return standard, plain, bool(gain > _SHARPER)
 
 
 def _knots(errors: np.ndarray, prior: np.ndarray) -> np.ndarray:

@@ -47,6 +47,10 @@ class Family(Protocol):
         """The directions that lengthen each part of the kernel."""
 
     @property
+    def detunings(self) -> list[np.ndarray]:
+        """Moves of its periods, whose likelihood has many peaks."""
+
+    @property
     def growth(self) -> np.ndarray:
         """The direction that raises its variance."""
 
@@ -84,6 +88,10 @@ class MetricRBF:
     @property
     def stretches(self) -> list[np.ndarray]:
         return [np.r_[0, np.ones(len(self.units)), np.zeros(self.mixed)]]
+
+    @property
+    def detunings(self) -> list[np.ndarray]:
+        return []
 
     @property
     def growth(self) -> np.ndarray:
@@ -140,6 +148,8 @@ class GivenKernel:
         self.strides = np.ones(len(self._steps))
         parts = names_of(trained, "lengthscale")
         self.stretches = [_flat(shifted(zeros, part, 1.0).kernel) for part in parts]  # type: ignore[arg-type]
+        periods = (_flat(shifted(zeros, name, 1.0).kernel) for name in names_of(trained, "period"))  # type: ignore[arg-type]
+        self.detunings = [steps * each for each in periods for steps in range(-20, 21)]
         self.growth = _flat(shifted(zeros, "variance", 1.0).kernel)  # type: ignore[arg-type]
 
     @on_host()

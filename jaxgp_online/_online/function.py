@@ -89,7 +89,6 @@ def _function_of(output: Output, settings: Settings, noise: bool, full_cov: bool
             state.num_features,
         )
         points, _, y, weights = np.split(table.values, [width + 1, 2 * width + 1, -1], axis=1)
-        y = np.where(np.isnan(y), fitted, y)
         rows = _Rows(
             index.exact.values.T, points, fitted, y, weights[:, 0], np.float64(output.seen)
         )

@@ -102,7 +102,7 @@ def are_sorted(columns: np.ndarray) -> np.ndarray:
     def is_sorted(column: np.ndarray) -> bool:
         steps = np.sign(np.diff(column[~np.isnan(column)]))
         changes = np.count_nonzero(steps)
-        is_grouped = 2 * changes < len(steps) and len(np.unique(column)) <= changes + 1
+        is_grouped = 2 * changes < len(steps) and len(np.unique(column)) > changes
         return bool(changes and (abs(steps.sum()) > 0.95 * changes or is_grouped))
 
     return np.array([is_sorted(column) for column in columns.T], bool)

@@ -62,6 +62,16 @@ class Learnt(NamedTuple):
     def task(self) -> Settings:
         return Settings(*self.settings[:-1], self.inputs)
 
+    def ready_for(self, y: np.ndarray, weights: np.ndarray) -> "Learnt":
+        """Shared targets have one variance, so they go apart once a row has only some of them."""
+        if len(self.outputs) == self.targets.width:
+            return self
+        gaps = np.isnan(y[weights > 0])
+        if (gaps.any(axis=1) == gaps.all(axis=1)).all():
+            return self
+        limits.check_size(self.settings._replace(shared=False), self.inputs.width, y.shape[1])
+        return self._replace(outputs=tuple(map(self.outputs[0].part, range(y.shape[1]))), jobs=())
+
     def with_set(
         self, batches: Callable[[], Iterable[Batch]], searches: bool, rows_shown: int | None
     ) -> tuple["Learnt", list[Tuned]]:

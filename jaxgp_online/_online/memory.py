@@ -52,7 +52,7 @@ def restarted(
     old = old.take(np.linspace(0, old.length - 1, len(own.residual)).astype(int))
     X, (baseline, *_) = trial.fit.features(old.inputs)[0], trial.fit
     misses = baseline.outputs(old.targets) - baseline.offset - baseline.scale * trial.means(X)
-    is_contradicted = lead(own, own._replace(residual=np.nan_to_num(misses))) > _CLEAR_LEAD
+    is_contradicted = lead(own, own._replace(residual=misses)) > _CLEAR_LEAD
     return challenger if is_contradicted else None
 
 
@@ -103,7 +103,7 @@ def outdoes(challenger: Tuned, incumbent: Tuned, margin: float) -> bool:
         baseline = tuned.fit.baseline
         errors = baseline.outputs(tuned.kept.rows.targets[slots]) - tuned.predict(slots).mean
         scale = incumbent.fit.baseline.scale if baseline.classes is None else 1
-        return np.nansum((errors / scale) ** 2, axis=1, keepdims=True)
+        return np.sum((errors / scale) ** 2, axis=1, keepdims=True)
 
     floor = _NEGLIGIBLE_SHARE * squares(incumbent, incumbent.slots[-_JUDGED_ROWS:]).mean()
     new, old = squares(challenger, own[counts]) + floor, squares(incumbent, theirs[counts]) + floor

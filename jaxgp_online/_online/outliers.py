@@ -98,7 +98,7 @@ def judge(
     outliers, spreads = np.zeros(rows.length, bool), np.full(rows.targets.shape[1], np.inf)
     reach, caution = np.array([spreads, spreads]), _caution(rows.length)
     for output, values in enumerate(rows.targets.T):
-        known = rows.valid & ~np.isnan(values)
+        known = rows.valid
         residual = np.where(known, errors.residual[:, output], 0)
         scores = residual / np.sqrt(errors.variance[:, output])
         if known.sum() < 8 or not scores.any() or not np.ptp(values[known]):

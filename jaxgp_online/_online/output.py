@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Rows
+from .._methods.state import one_output
+from .baseline import Baseline
 from .fit import Fit, Prediction
 from .index import Index
 from .kept import BLOCK_ROWS, Kept
@@ -65,6 +67,28 @@ class Output(NamedTuple):
         entries = _entries(self.fit, rows.inputs, rows.numbers, rows.targets, rows.weights)
         return self._replace(neighbours=Neighbours.of(entries, rows.inputs.shape[1] + 1))
 
+    def part(self, index: int) -> "Output":
+        """What it has learnt of one of its targets."""
+        width, one = self.kept.width, slice(index, index + 1)
+        table = self.kept.table.values[:, np.r_[:width, width + index, -4:0]]
+        new = self._replace(kept=Kept(Table(table), width), counts=self.counts[one])
+        if self.fit is None:
+            return new
+        (offset, scale, trend, _), local = self.fit.baseline, self.fit.correction
+        baseline = Baseline(
+            offset[one], scale[one], trend and trend._replace(slopes=trend.slopes[:, one])
+        )
+        local = local and local._replace(levels=local.levels[one])
+        fence = self.fence and self.fence._replace(
+            reach=self.fence.reach[:, one], spread=self.fence.spread[one]
+        )
+        return new._replace(
+            fit=self.fit._replace(baseline=baseline, correction=local),
+            posterior=Posterior(one_output(self.posterior.state, index)),
+            tracker=self.tracker.part(index),
+            fence=fence,
+        ).indexed()
+
     def predict(self, settings: Settings, cells: np.ndarray, calibrated: bool = True) -> Prediction:
         """With nothing learnt, it is standard normal."""
         if (fit := self.fit) is None:
@@ -107,22 +131,19 @@ class Output(NamedTuple):
             fitted = self.posterior.means(inputs).reshape(len(X), count, -1)
         else:
             fitted = means.take(slots, axis=0)
-        targets = rows[..., 2 * width + 1 : -1]
         return Neighbourhoods(
             np.concatenate([points[:, None], rows[..., : width + 1]], axis=1),
             np.concatenate([mean[:, None], fitted], axis=1),
-            targets if len(self.counts) == 1 else np.where(np.isnan(targets), fitted, targets),
+            rows[..., 2 * width + 1 : -1],
             rows[..., -1],
         )
 
     def learn(self, settings: Settings, table: np.ndarray) -> "Output":
-        """Rows within one block. A row goes alone if its own prediction is needed first."""
+        """Rows within one block. One that is to be scored with its neighbours goes alone."""
         output, is_scored = self, self.neighbours is not None and not settings.classifies
         while len(table):
-            alone, count = is_scored and output.seen % BLOCK_ROWS < _SCORED_ROWS, 1
-            if len(table) > 1 and not alone:
-                gaps = np.isnan(table[:, self.kept.width :]).any(axis=1)
-                count = max(int(np.argmax(np.r_[gaps, True])), 1)
+            alone = is_scored and output.seen % BLOCK_ROWS < _SCORED_ROWS
+            count = 1 if alone else len(table)
             output, table = output._learn(settings, table[:count], alone), table[count:]
         return output
 
@@ -156,8 +177,7 @@ class Output(NamedTuple):
                 entries = _entries(fit, X, numbers, y, precisions)[valid]
                 neighbours = neighbours.extended(entries, X.shape[1] + 1)
         kept = kept.extended(table, numbers, valid, settings.seed)
-        counts = counts + (len(table) if len(counts) == 1 else np.isfinite(targets).sum(axis=0))
-        learnt = kept, counts, seen + len(table), fit, posterior, tracker, fence
+        learnt = kept, counts + len(table), seen + len(table), fit, posterior, tracker, fence
         return Output(*learnt, self.schedule, outliers, self.alarms, neighbours)
 
     def _screened(self, rows: Rows, data: Rows) -> "_Step":
@@ -170,8 +190,6 @@ class Output(NamedTuple):
         old, fence, scale, stuck = self.posterior, self.fence, self.fit.baseline.scale, ~rows.valid
         if rows.length == 1:
             mean = (forecast := old.forecast(data.inputs)).mean
-            if len(self.counts) > 1:  # a missing target is as it was predicted
-                data = data._replace(targets=np.where(np.isnan(data.targets), mean, data.targets))
             residual = (data.targets - mean) * scale
             if fence is None or fence.is_ordinary(rows.inputs, residual):
                 new = old.stepped(data.inputs, data.targets, data.weights.item())

@@ -55,18 +55,21 @@ def lead(challenger: Errors, incumbent: Errors, *, intervals: bool = False) -> f
     return float(np.nan_to_num(scores.min(), nan=-np.inf))
 
 
+def typical_score(scores: np.ndarray) -> np.ndarray:
+    """For each output, the mean of these squared scores, with the largest cut down."""
+    scores = np.vstack([scores, np.ones(scores.shape[1])])  # a few rows prove little
+    factor = scores.mean(axis=0)
+    for _ in range(12):
+        factor = np.minimum(scores, _LARGEST_SQUARED_SCORE * factor).mean(axis=0)
+    return factor
+
+
 def calibration_of(scores: np.ndarray) -> np.ndarray:
-    """For each output, the factor on the variances that suits these squared scores."""
-    factors = []
-    for column in scores.T:
-        known = np.append(column[~np.isnan(column)], 1.0)  # a few rows prove little
-        factor = known.mean()
-        for _ in range(12):
-            factor = np.minimum(known, _LARGEST_SQUARED_SCORE * factor).mean()
-        # Where the scores are far from normal, the right variance may still cover too few, or all.
-        levels = np.minimum(
-            np.array([0.945, 0.955]) + 0.22 / len(known) ** 0.5, 1
-        )  # less sure if few
-        least, most = np.quantile(known, levels) / 1.96**2
-        factors.append(max(min(factor, most), least, 1e-3))
-    return np.array(factors)
+    """For each output, the factor on the variances that suits these squared scores.
+
+    Where they are far from normal, the right variance may still cover too few, or all.
+    """
+    padded = np.vstack([scores, np.ones(scores.shape[1])])
+    levels = np.minimum(np.array([0.945, 0.955]) + 0.22 / len(padded) ** 0.5, 1)  # less sure if few
+    least, most = np.quantile(padded, levels, axis=0) / 1.96**2
+    return np.maximum(typical_score(scores).clip(least, most), 1e-3)

@@ -48,7 +48,6 @@ class Exact(NamedTuple):
 
 def screened_search(
     settings: Settings,
-    raw: Rows,
     cells: Rows,
     echoes: np.ndarray,
     order: np.ndarray,
@@ -57,9 +56,11 @@ def screened_search(
     """The exact search, without the outliers: guess which they are, search, and judge again."""
     if not settings.robust:
         return _exact(settings, cells, order, occasion), None
-    low, high = outliers.input_bounds(raw.inputs, np.array(settings.inputs.kinds, str) != CATEGORY)
-    inside = ~((raw.inputs < low) | (raw.inputs > high)).any(axis=1)
-    raw = raw._replace(valid=inside | ~inside.any())
+    low, high = outliers.input_bounds(
+        cells.inputs, np.array(settings.inputs.kinds, str) != CATEGORY
+    )
+    inside = ~((cells.inputs < low) | (cells.inputs > high)).any(axis=1)
+    raw = cells._replace(valid=inside | ~inside.any())
     y, places = cells.targets, np.column_stack([raw.inputs, raw.numbers])
     bad = outliers.judge(raw, Errors(y - np.median(y, axis=0), np.ones_like(y)), places, echoes)[0]
     for _ in range(_SCREENINGS):

@@ -152,7 +152,8 @@ def search_exactly(
     for centre in centres:
         family = centre.family
         size = np.log(family.diagonal(centre.vector, rows.inputs[:few])[0].mean() + 1e-300)
-        moves = (log * sum(family.stretches) - size * family.growth for log in _STRETCHES)
+        moves = [*(log * sum(family.stretches) for log in _STRETCHES), *family.detunings]
+        moves = [move - size * family.growth for move in moves]
         starts += [centre, *(centre.moved(np.r_[move, 0, 0, 0]) for move in moves)]
     likeliest = best_of(starts, few, 0)
     starts = [*centres, *([likeliest] if likeliest.vector.any() else [])]

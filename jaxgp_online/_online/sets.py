@@ -39,7 +39,7 @@ def learn_set(
     kept, counts, seen, half_life = empty.kept, empty.counts, 0, settings.given_half_life
     size = settings.reservoir_size + newest_count(settings.reservoir_size)
     for part in _with_lots(empty, settings, tables):
-        counts, seen = counts + np.isfinite(part.rows.targets).sum(axis=0), seen + len(part.lots)
+        counts, seen = counts + len(part.lots), seen + len(part.lots)
         kept = Kept(Table(np.concatenate([kept.table.values, part.table.values])), kept.width)
         kept = kept.take(kept.survivors(size, 0, half_life is not None))
     tuned = tune(settings, kept, Occasion(half_life is not None, half_life, searches))
@@ -75,9 +75,7 @@ def _absorbed(output: Output, settings: Settings, cells: Rows) -> Output:
     assert fit is not None
     rows = fit.prepared(cells._replace(numbers=cells.numbers + output.seen), posterior.noise)
     mean = posterior.means(inputs := fit.mapped(rows.inputs))
-    rows = rows._replace(
-        inputs=inputs, targets=np.where(np.isnan(rows.targets), mean, rows.targets)
-    )
+    rows = rows._replace(inputs=inputs)
     if fence is not None:
         errors = Errors(rows.targets - mean, posterior.noise / rows.weights[:, None])
         errors = errors.scaled(fit.baseline.scale)

@@ -92,7 +92,7 @@ def adopted(output: Output, settings: Settings, tuned: Tuned) -> Output:
         errors = np.mean(trial.errors.residual[rows.valid] ** 2, axis=1, keepdims=True)
     else:
         errors = output.tracker.errors.values
-    extent = np.array([np.fmin.reduce(y), np.fmax.reduce(y)])
+    extent = np.array([y.min(axis=0), y.max(axis=0)])
     # A classifier's link was tuned on the variances as they are.
     scored = np.zeros((0, 3 * y.shape[1])) if settings.classifies else tuned.scored()
     tracker = Tracker.of(scored, errors, extent)
@@ -129,7 +129,7 @@ def _reviewed(output: Output, settings: Settings) -> Output:
         is_stale = np.sum(numbers >= schedule.tuned_at) >= max(len(numbers) / 2, 2)
         schedule = schedule._replace(is_stale=schedule.is_stale or bool(is_stale))
         if schedule.rise is None and seen >= _LEAST_JUDGED_ROWS:
-            residual = newest.targets - np.nanmedian(newest.targets, axis=0)
+            residual = newest.targets - np.median(newest.targets, axis=0)
             output = alarmed(output, output.fence.alarms(newest, residual))
     is_outdated = schedule.is_outdated or _is_outdated(output, 2 * BLOCK_ROWS)
     output = output._replace(tracker=tracker, schedule=schedule._replace(is_outdated=is_outdated))

@@ -41,7 +41,7 @@ class Tracker(NamedTuple):
         scored, errors, calibration = self.scored.values, self.errors.values, self.calibration
         if len(scored) >= _LEAST_ROWS:
             scores = errors_in(scored[-_CALIBRATION_ROWS:]).scores
-            count = rows_since_jump(np.nanmean(scores / calibration, axis=1), either_way=True)
+            count = rows_since_jump(np.mean(scores / calibration, axis=1), either_way=True)
             scored = scored[-(count or MOST_SCORED) :]
             calibration = calibration_of(scores[-(count or 0) :])
         # The usual errors stay, so that a rise shows however slow it is.
@@ -53,9 +53,15 @@ class Tracker(NamedTuple):
         rows, extent, cache = self.shape.rows, self.shape.extent[:, output], self.shape.cache
         if output not in cache:
             some = self.scored.values[:rows, output :: len(self.calibration)]
-            mean, variance, y = some[~np.isnan(some[:, 2])].T
+            mean, variance, y = some.T
             cache[output] = Distribution.of(mean, variance, y, self.calibration[output], extent)
         return cache[output]
+
+    def part(self, index: int) -> "Tracker":
+        """For one of the outputs."""
+        one, scored = slice(index, index + 1), self.scored.values[:, index :: len(self.calibration)]
+        shape = Shape(self.shape.rows, self.shape.extent[:, one])
+        return Tracker(self.calibration[one], Table(scored), Table(self.errors.values[:0]), shape)
 
     def since(self, count: int) -> "Tracker":
         """With the errors of the last `count` rows as the usual ones."""

@@ -16,7 +16,7 @@ from .kept import Kept, in_value_order, merged, repeats
 from .kriging import Queries, tune_correction
 from .link import Link, for_each_class
 from .outliers import Fence
-from .scoring import Errors, calibration_of, errors_in, lead
+from .scoring import Errors, errors_in, lead, typical_score
 from .screening import (
     HALF_LIVES_TUNED_ON,
     LEAST_HELD_ROWS,
@@ -55,7 +55,7 @@ class Tuned(NamedTuple):
         if not len(others := others[max(len(others) + len(fair) - MOST_SCORED, 0) :]):
             return fair
         more = self.fit.scored(self.predict(others), *rows.take(others)[1:3])
-        own, true = (calibration_of(errors_in(each).scores) for each in (more, fair))
+        own, true = (typical_score(errors_in(each).scores) for each in (more, fair))
         np.split(more, 3, axis=1)[1][:] *= np.minimum(own / true, 1)
         return np.concatenate([more, fair])[np.argsort(np.r_[others, self.slots])]
 
@@ -63,9 +63,9 @@ class Tuned(NamedTuple):
 def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
     rng = np.random.default_rng(settings.seed)
     kept, echoes, arrivals = _arranged(settings, kept, occasion, rng)
-    cells = _completed(settings, kept, occasion)
+    cells = kept.rows
     order = rng.permutation(cells.length)  # in which rows are held out, and then searched
-    exact, fence = screened_search(settings, kept.rows, cells, echoes, order, occasion)
+    exact, fence = screened_search(settings, cells, echoes, order, occasion)
     problem, hypers, trial, held = exact
     cells = cells._replace(valid=problem.rows.valid)
     searches = occasion.searches and can_be_searched(cells)
@@ -115,20 +115,6 @@ def _arranged(
         rows, order = rows.take(shuffle)._replace(numbers=np.arange(rows.length)), order[shuffle]
     arranged = Kept.of(rows._replace(valid=np.ones(rows.length, bool)), kept.lots[order])
     return arranged, echoes[order], kept.rows.numbers[order]
-
-
-def _completed(settings: Settings, kept: Kept, occasion: Occasion) -> Rows:
-    """Where a row lacks one of some shared targets, that target's own fit fills the gap."""
-    rows = kept.rows._replace(targets=kept.rows.targets.copy())
-    for y in rows.targets.T:
-        if (gaps := np.isnan(y)).all():
-            y[:] = 0
-        elif gaps.any():
-            own = Kept.of(rows._replace(targets=y).take(~gaps), kept.lots[~gaps])
-            trial = tune(settings._replace(n_neighbors=0), own, occasion._replace(old=None)).trial
-            X = trial.fit.features(rows.inputs[gaps])[0]
-            y[gaps] = (trial.fit.baseline.offset + trial.means(X))[:, 0]
-    return rows
 
 
 def _unseen_predictions(
