@@ -4,13 +4,14 @@ import importlib
 from typing import Any
 
 from . import kernels, likelihoods, means, objectives
-from ._methods import POG, SOGP, ExactGP, Info, State, Status
+from ._methods import POG, SOGP, ExactGP, Info, State, StateSpaceGP, Status
 from ._saving import load, save
 from ._storage import pickles as _pickles  # noqa: F401 (it makes released pickles open)
 from ._tuning.adaptive import Adaptive
 from ._tuning.fit import fit
 from ._verbs.bulk import absorb
 from ._verbs.prediction import predict, sample
+from ._verbs.series import smooth
 from ._verbs.stream import init, step, update
 from ._verbs.transfer import merge, rebase
 
@@ -22,8 +23,10 @@ __all__ = [
     "ExactGP",
     "Info",
     "OnlineGPClassifier",
+    "OnlineGPForecaster",
     "OnlineGPRegressor",
     "State",
+    "StateSpaceGP",
     "Status",
     "absorb",
     "fit",
@@ -38,6 +41,7 @@ __all__ = [
     "rebase",
     "sample",
     "save",
+    "smooth",
     "step",
     "update",
 ]
@@ -51,4 +55,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("._estimators.regressor", __name__).OnlineGPRegressor
     if name == "OnlineGPClassifier":
         return importlib.import_module("._estimators.classifier", __name__).OnlineGPClassifier
+    if name == "OnlineGPForecaster":
+        return importlib.import_module("._estimators.forecaster", __name__).OnlineGPForecaster
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from ._base.control import compiled
 from ._base.rows import Data, Rows
-from ._methods import MAX_CAPACITY, Method, Model, State, Status, evidence
+from ._methods import MAX_CAPACITY, Method, Model, State, StateSpaceGP, Status, evidence
+from ._verbs.series import refuse_filter
 from ._verbs.stream import start_on, stream
 
 __all__ = ["dictionary", "exact", "prequential", "projected"]
@@ -58,6 +59,8 @@ def exact(model: Model, X: Data, y: Data, weights: Data = None) -> Array:
     With a likelihood there is no closed form, and this is `prequential` with nothing pruned.
     """
     start, rows = start_on(model, X, y, weights)
+    if isinstance(model, StateSpaceGP):  # its filter is exact, in linear time
+        return _prequential(start, rows)
     if rows.length > MAX_CAPACITY:
         raise ValueError(
             f"`exact` factors a dense matrix, so it takes at most {MAX_CAPACITY} rows, but got "
@@ -72,6 +75,7 @@ def _mean(total: Array, rows: Rows) -> Array:
 
 def _final_dictionary(start: State, rows: Rows) -> Rows:
     """The kept points, chosen without derivatives but then read from `rows`."""
+    refuse_filter(start.model, "This objective", "The default one is exact for it.")
     state, info = stream(*lax.stop_gradient((start, rows)))
     _, _, numbers, mask = state.dictionary
     counted = jnp.nonzero(info.status < int(Status.NON_FINITE), size=rows.length)[0]
@@ -83,7 +87,7 @@ def _prequential(start: State, rows: Rows) -> Array:
     rows = start.model.method.screened(rows)
     _, info = stream(start, rows)
     # A finite row that the model could not score must count against it, not drop out.
-    failed = rows.valid & (info.status == int(Status.NON_FINITE))
+    failed = rows.valid & (info.status >= int(Status.NON_FINITE))
     return _mean(jnp.where(failed, -jnp.inf, info.log_density).sum(), rows)
 
 

@@ -16,3 +16,4 @@ from .state import (
     with_learnt,
     with_model,
 )
+from .statespace import StateSpaceGP

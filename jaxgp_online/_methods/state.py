@@ -24,6 +24,7 @@ class Status(enum.IntEnum):
     FULL = 6  # ExactGP is full and skipped it
     NON_FINITE = 7  # skipped for NaN, overflow, a negative weight or an impossible target
     ZERO_WEIGHT = 8  # it was skipped, as its weight asked
+    OUT_OF_ORDER = 9  # StateSpaceGP skipped it, since its time is before the latest row's
 
 
 class Info(NamedTuple):

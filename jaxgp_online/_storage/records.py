@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from .. import kernels, likelihoods, means
 from .._base.parameters import Parameterised
 from .._base.rows import Rows
-from .._methods import POG, SOGP, ExactGP, Points, State
+from .._methods import POG, SOGP, ExactGP, Points, State, StateSpaceGP
 from .._methods.sogp.posterior import WeightPosterior
+from .._methods.statespace import Belief, Filtered
 from .._methods.subset import ExactPosterior
 from .._tuning.adaptive import Adaptive
 from .._tuning.proposal import Tuner
@@ -115,6 +116,11 @@ STATES = KERNELS | {
         WeightPosterior, "points weights whitener root", spread="variance_bound"
     ),
     "SubsetPosterior": Record.of(ExactPosterior, "points weights whitener precision noise edits"),
+    "StateSpaceGP": Record.of(
+        StateSpaceGP, _METHOD.replace("capacity", "harmonics"), waves="_waves"
+    ),
+    "Filtered": Record.of(Filtered, "points belief"),
+    "Belief": Record.of(Belief, "mean covariance"),
     "Tuner": Record.of(Tuner, "reservoir optimizer_state centre last"),
     "Reservoir": Record.of(Reservoir, "rows offered"),
     "Rows": Record.of(Rows, "inputs targets weights numbers valid"),

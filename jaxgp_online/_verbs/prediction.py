@@ -12,8 +12,9 @@ from jax import Array, lax
 from .._base.control import Output, compiled, is_eager
 from .._base.linalg import per_row
 from .._base.rows import Data, pad
-from .._methods import State, draws
+from .._methods import State, StateSpaceGP, draws
 from .checks import check_state, inputs_for
+from .series import check_ahead, refuse_filter
 
 _BLOCK_ROWS = 512
 _PADDED_LENGTHS = (1, 8, 64, _BLOCK_ROWS)  # few, since each is compiled
@@ -32,7 +33,7 @@ def predict(
         full_cov: give the whole covariance matrix in place of its diagonal.
     """
     check_state(state)
-    X = inputs_for(state, X)
+    check_ahead(state, X := inputs_for(state, X))
     if not full_cov:
         return _in_chunks(functools.partial(_marginals, state, bool(noise)), X, state)
     if noise and not state.model.method.observation.uses_noise:
@@ -59,6 +60,7 @@ def sample(state: State, key: Array) -> Callable[[Data], Array]:
         best = candidates[jnp.argmax(f(candidates))]
     """
     check_state(state)
+    refuse_filter(state.model, "`sample`", "Draw from `predict(state, X, full_cov=True)`.")
     dtype = getattr(key, "dtype", np.dtype(object))
     if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and key.ndim > 0)):
         raise TypeError(
@@ -110,6 +112,8 @@ def _joint(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
     forecast = state.model.method.predict(state, X)
     explained, uncertain = forecast.explained, forecast.uncertain
     covariance = state.model.method.gram(X, X) - explained @ explained.T + uncertain @ uncertain.T
+    if isinstance(state.model, StateSpaceGP):
+        covariance -= state.model.explained(state, forecast)
     mean, variance = _moments(state, forecast.mean, forecast.variance, noise)
     diagonal, symmetric = jnp.eye(X.shape[0], dtype=bool), (covariance + covariance.T) / 2
     diagonal, symmetric = (per_row(part, mean.ndim + 1) for part in (diagonal, symmetric))

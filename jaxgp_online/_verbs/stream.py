@@ -10,7 +10,7 @@ from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import whole_number
 from .._base.rows import Data, Rows, as_matrix, numbers, require_available, working_dtype
 from .._methods import Dictionary, Info, Layout, Model, State
-from . import driver, replay
+from . import driver, replay, series
 from .checks import cast_model, check_model, check_state, rows_for
 
 _CHUNK_ROWS = 4096  # enough to hide a call's overhead
@@ -32,7 +32,7 @@ def init(
     """The state of `model` before any row.
 
     Args:
-        model: an `SOGP`, `POG`, `ExactGP` or `Adaptive`.
+        model: an `SOGP`, `POG`, `ExactGP`, `StateSpaceGP` or `Adaptive`.
         num_features: the number of inputs. It may be left out if `dictionary` is given.
         dtype: float32 or float64; by default JAX's. Rows and hyperparameters are cast to it.
         dictionary: for SOGP, basis points to start from, one per row, or another state's
@@ -41,6 +41,7 @@ def init(
             the noise and the dictionary, so several cost little more than one.
     """
     check_model(model)
+    model = series.for_filtering(model)
     dtype = jnp.dtype(jnp.result_type(float) if dtype is None else dtype)
     if dtype not in (jnp.float32, jnp.float64):
         raise ValueError(f"dtype must be float32 or float64, but got {dtype}.")
@@ -91,6 +92,8 @@ def stream(state: State, rows: Rows, in_place: bool = False) -> tuple[State, Inf
     """`update`, on checked rows. Unless `in_place`, it compiles sooner and swaps more slowly."""
     if rows.length == 0:
         return state, driver.blank_info(rows)
+    if isinstance(state.model, series.StateSpaceGP):
+        return series.filtered(state, rows)
     if not is_eager(state, rows):
         return _run_traced(state, rows)
     if not jax.typeof(state.num_seen).sharding.mesh.empty:
@@ -111,7 +114,8 @@ def start_on(model: Model, X: Data, y: Data, weights: Data) -> tuple[State, Rows
         raise ValueError("An objective needs at least one row, but X is empty.")
     num_outputs = y.shape[1] if y.ndim == 2 and y.shape[1] > 1 else None
     start = init(model, X.shape[1], working_dtype(X), num_outputs=num_outputs)
-    return start, rows_for(start, X, y, weights)
+    series.check_rising(model, rows := rows_for(start, X, y, weights))
+    return start, rows
 
 
 def _as_dictionary(dictionary: Data, capacity: int, num_features: int | None) -> Array:
