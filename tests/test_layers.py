@@ -21,6 +21,7 @@ LAYERS = [
     "_frames",
     "_features",
     "_online",
+    "_forecasting",
     "_estimators",
     "_saving",
     "_tables",

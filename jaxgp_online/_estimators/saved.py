@@ -6,6 +6,7 @@ import numpy as np
 
 from .._online.records import RECORDS
 from .._storage.records import Node, Record, build, describe
+from . import forecaster
 from .base import OnlineEstimator
 from .classifier import OnlineGPClassifier
 from .regressor import OnlineGPRegressor
@@ -25,9 +26,12 @@ _RECORDS = RECORDS | {"Random": Record.of(_Random, "legacy state")}
 
 
 def describe_estimator(estimator: Any) -> Node:
+    if type(estimator) is forecaster.OnlineGPForecaster:
+        return forecaster.describe_forecaster(estimator)
     if type(estimator) not in _CLASSES.values():
         raise TypeError(
-            "`save` takes a state, an OnlineGPRegressor or an OnlineGPClassifier, but got "
+            "`save` takes a state, an OnlineGPRegressor or Classifier, or an OnlineGPForecaster, "
+            "but got "
             f"{type(estimator).__name__}. Make a model's state with `init`, unpack the (state, "
             "info) that `update` returns, and take an estimator out of its pipeline, or out of a "
             "river wrapper (`.regressor` or `.classifier`)."
@@ -38,7 +42,9 @@ def describe_estimator(estimator: Any) -> Node:
     return {"type": type(estimator).__name__, "parameters": options, "learnt": known}
 
 
-def build_estimator(document: Node) -> OnlineEstimator:
+def build_estimator(document: Node) -> OnlineEstimator | forecaster.OnlineGPForecaster:
+    if document["type"] == "OnlineGPForecaster":
+        return forecaster.build_forecaster(document)
     parameters, known = build((document["parameters"], document["learnt"]), _RECORDS)
     estimator = _CLASSES[document["type"]](**parameters)
     estimator.random_state = _unpack_random(estimator.random_state)

@@ -1,0 +1,24 @@
+"""The names that a forecaster's parts have in a file or a pickle."""
+
+from .._online.records import RECORDS as SHARED
+from .._storage.records import Record
+from .clock import Clock
+from .inputs import Inputs
+from .kalman import Belief
+from .prior import Prior
+from .series import Series, Task
+from .tuning import Fit
+from .views import Demand, Scale, View
+
+RECORDS = SHARED | {
+    "SeriesTask": Record.of(Task, "time_kind zone input_kinds periods"),
+    "Series": Record.of(Series, "name kept clock seen schedule inputs fit"),
+    "Clock": Record.of(Clock, "kind origin step year day_of_month slots"),
+    "SeriesInputs": Record.of(Inputs, "columns codes centres scales"),
+    "SeriesFit": Record.of(Fit, "views fence tracker demand floor"),
+    "View": Record.of(View, "scale prior belief weight"),
+    "Scale": Record.of(Scale, "offset centre spread"),
+    "SeriesPrior": Record.of(Prior, "periods middle span levels inputs shifts vector"),
+    "SeriesBelief": Record.of(Belief, "time mean explained"),
+    "Demand": Record.of(Demand, "rate usual is_whole"),
+}
