@@ -158,12 +158,22 @@ def _output_from_2(output: Node) -> Node:
         "calibration": np.ones(len(scale)) * (1 if is_labels else calibration),
     }
     tracker |= {"scored": _table(np.zeros((0, 3 * len(scale)))), "errors": _table(np.zeros((0, 1)))}
+    tracker["shape"] = {"type": "Shape", "rows": 0, "extent": np.outer([-1, 1], scale * np.inf)}
     new |= {"posterior": {"type": "Posterior", "state": fit.pop("state")}, "tracker": tracker}
     return new | {"fit": fit | {"correction": correction, "link": old.get("link")}, "fence": fence}
 
 
 def _learnt_from_2(learnt: Node) -> Node:
-    """The warnings of change have another remedy now, so they may be given again."""
+    """The warnings of change have another remedy now, so they may be given again.
+
+    Values go on being read as they were. A timestamp's last bit now says that it has an offset.
+    """
+    dates = [index for index, kind in enumerate(learnt["inputs"]["kinds"]) if kind == "date"]
+    for output in learnt["outputs"] if dates else ():
+        for node, name in ((output, "pending"), (output["kept"]["table"], "rows")):
+            node[name] = np.array(node[name], np.float64)
+            node[name].view(np.int64)[:, dates] &= ~1
+    learnt |= {name: learnt[name] | {"is_literal": True} for name in ("inputs", "targets")}
     return learnt | {"warned": ("sentinel",) * ("outlier" in learnt["warned"])}
 
 
