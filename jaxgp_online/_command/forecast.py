@@ -97,7 +97,7 @@ def _history(options: argparse.Namespace, forecaster: OnlineGPForecaster) -> His
 
 
 def _with_defaults(reader: Reader, found: dict[str, Column]) -> dict[str, Column]:
-    """The time is the first column of dates, or a leading one of numbers. The target is the last."""
+    """The time is the first column of dates, or a lone one of numbers. The target is the last."""
     free = [column for column in reader.columns if column not in found.values()]
     dates = [column for column in free if column.kind in (DATE, DURATION)]
     if "time" not in found and dates:
@@ -121,7 +121,10 @@ def _with_defaults(reader: Reader, found: dict[str, Column]) -> dict[str, Column
 
 
 def _input_kinds(
-    options: argparse.Namespace, forecaster: OnlineGPForecaster, reader: Reader, others: list[Column]
+    options: argparse.Namespace,
+    forecaster: OnlineGPForecaster,
+    reader: Reader,
+    others: list[Column],
 ) -> dict[Column, str]:
     """The inputs are the model's, or else the other columns that the future has too."""
     if forecaster.__sklearn_is_fitted__():
@@ -175,7 +178,9 @@ def _future(options: argparse.Namespace, forecaster: OnlineGPForecaster, names: 
                 key = name if series else None, _key(cell, time.kind) if time else step
                 if key not in rows:
                     where = "" if name is None else f" of the series {name!r}"
-                    raise TableError(f"no row is for step {step + 1}{where}; add it, or lower --horizon")
+                    raise TableError(
+                        f"no row is for step {step + 1}{where}; add it, or lower --horizon"
+                    )
                 order.append(rows[key])
     return {name: Typed(values[column][order], kinds[name]) for name, column in inputs.items()}
 

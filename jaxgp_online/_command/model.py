@@ -22,6 +22,8 @@ def load(path: Path) -> Any:
     estimator = gp.load(path)
     if isinstance(estimator, gp.State):
         raise CommandError(f"{path} holds a state of the core; give an estimator, as `learn` saves")
+    if hasattr(estimator, "forecast"):
+        raise CommandError(f"{path} holds a forecaster; use it with `forecast`")
     return estimator
 
 

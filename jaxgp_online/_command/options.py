@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import contextlib
 import io
 import math
 from pathlib import Path
@@ -39,8 +40,10 @@ def parser() -> argparse.ArgumentParser:
         "learn": "learn the rows of a table, in a new model or on from a saved one",
         "predict": "write a CSV line of predictions for each row of a table",
         "compare": "stream data once through POG and SOGP at one model order, and compare them",
+        "forecast": "write a CSV line for each of the next steps of the series in a table",
     }
-    for (name, summary), fill in zip(summaries.items(), (_learn, _predict, _compare), strict=True):
+    fills = _learn, _predict, _compare, _forecast
+    for (name, summary), fill in zip(summaries.items(), fills, strict=True):
         command = commands.add_parser(name, help=summary, description=summary)
         fill(command)
         _spelling(command)
@@ -108,6 +111,25 @@ def _compare(command: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON in place of the table")
 
 
+def _forecast(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("file", metavar="FILE", help=_FILE_HELP)
+    add("--horizon", required=True, type=_count, metavar="N", help="the steps to forecast")
+    add("--time", metavar="COLUMN", help="its name, or number from 1 (default: the first of dates)")
+    add("--target", metavar="COLUMN", help="the values (default: the last column of numbers)")
+    add("--series", metavar="COLUMN", help="names each row's series, if there are several")
+    add("--future", metavar="FILE", help="a table of the inputs at the steps to forecast")
+    add("--model", type=_model_path, metavar="PATH", help="go on from this model, and save it")
+    add(
+        "--quantiles",
+        type=_levels,
+        default=(0.025, 0.5, 0.975),
+        metavar="LEVELS",
+        help="such as 0.1,0.9 (default: 0.025,0.5,0.975)",
+    )
+    add("--plot", type=_image_path, metavar="PATH", help="draw the past and the forecast")
+
+
 def _roles(command: argparse.ArgumentParser, default: str) -> None:
     add = command.add_argument
     add("--target", metavar="COLUMN", help=f"its name, or number from 1 (default: {default})")
@@ -147,6 +169,13 @@ def _half_life(text: str) -> float | str:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"must be a positive number of rows or auto, not {text!r}")
+
+
+def _levels(text: str) -> tuple[float, ...]:
+    with contextlib.suppress(ValueError):
+        if all(0 < level < 1 for level in map(float, text.split(","))):
+            return tuple(map(float, text.split(",")))
+    raise argparse.ArgumentTypeError(f"must be levels between 0 and 1, as in 0.1,0.9, not {text!r}")
 
 
 def _encoding(text: str) -> str:

@@ -107,7 +107,7 @@ class OnlineGPForecaster(BaseEstimator):
         return _stacked(panel, tables)
 
     def components(self) -> Columnar:
-        """The kept rows' values as a sum: "trend", "period_12" and the like, "inputs" and "rest"."""
+        """The kept values as a sum: "trend", "period_12" and the like, "inputs" and "rest"."""
         check_is_fitted(self)
         panel = self._panel
         with one_blas_thread():
@@ -159,7 +159,9 @@ class OnlineGPForecaster(BaseEstimator):
             times, kind, way = series_rows.read_times(time, kind, way)
             zone = zone or series_rows.zone_of(time)
         inputs, columns = series_rows.read_known_inputs(X, old and old.inputs, len(values))
-        groups = {None: np.arange(len(values))} if series is None else series_rows.read_groups(series)
+        groups = (
+            {None: np.arange(len(values))} if series is None else series_rows.read_groups(series)
+        )
         counts = {"time": len(times), "X": len(inputs), "series": sum(map(len, groups.values()))}
         for name, count in counts.items():
             if count != len(values):
@@ -184,8 +186,15 @@ class OnlineGPForecaster(BaseEstimator):
             tables[name] = _in_order(known[name], task, table[rows], time is not None)
         with one_blas_thread():
             known |= {name: known[name].learn(task, rows) for name, rows in tables.items()}
-        if not old and series is None and len(np.unique(times)) * 2 <= len(times) > 8 and time is not None:
-            warn("Most times repeat. If these rows hold several series, name each row's in `series`.")
+        if (
+            not old
+            and series is None
+            and len(np.unique(times)) * 2 <= len(times) > 8
+            and time is not None
+        ):
+            warn(
+                "Most times repeat. If these rows hold several series, name each row's in `series`."
+            )
         return Panel(task, way, columns, known)
 
 
@@ -219,7 +228,9 @@ def _checked_horizon(forecaster: OnlineGPForecaster, horizon: int) -> int:
 def _checked_levels(quantiles: Sequence[float]) -> np.ndarray:
     levels = np.atleast_1d(quantiles)
     if levels.ndim > 1 or levels.dtype.kind != "f" or not ((levels > 0) & (levels < 1)).all():
-        raise ValueError(f"quantiles must lie between 0 and 1, as in [0.1, 0.9]; got {quantiles!r}.")
+        raise ValueError(
+            f"quantiles must lie between 0 and 1, as in [0.1, 0.9]; got {quantiles!r}."
+        )
     return levels.astype(float)
 
 
@@ -232,7 +243,7 @@ def _warn_of_doubts(panel: Panel, inputs: np.ndarray) -> None:
         elif one.seen < 3:
             doubt = "Under three rows show neither a step nor a spread, so both are guesses"
         elif len(one.doubted):
-            doubt = "The latest value is left out as an outlier; if it is a new level, three will show it"
+            doubt = "The latest value is left out as an outlier, until three show a new level"
         elif one.inputs.unknown(cells).any() or np.isnan(cells[:, _numeric(one)]).any():
             doubt = "X has values that are missing or were never learnt; they are given no effect"
         if doubt:
@@ -251,14 +262,19 @@ def _stacked(panel: Panel, tables: list[Columnar]) -> Columnar:
     """A column that a series lacks, such as another's period, is 0 in its rows."""
     counts = [len(table["time"]) for table in tables]
     whole = {
-        name: np.concatenate([t.get(name, np.zeros(n)) for t, n in zip(tables, counts, strict=True)])
+        name: np.concatenate(
+            [t.get(name, np.zeros(n)) for t, n in zip(tables, counts, strict=True)]
+        )
         for name in dict.fromkeys(name for table in tables for name in table)
     }
     whole["time"] = shown(whole["time"], *panel.task[:2])
     if None in panel.series:
         return whole
     are_alike = set(map(type, panel.series)) in ({int}, {float})
-    return {"series": np.array(list(panel.series), None if are_alike else object).repeat(counts), **whole}
+    return {
+        "series": np.array(list(panel.series), None if are_alike else object).repeat(counts),
+        **whole,
+    }
 
 
 def _described(panel: Panel | None) -> Node:

@@ -37,8 +37,8 @@ def read_times(time: Data, kind: str, way: str) -> tuple[np.ndarray, str, str]:
         )
     if (is_gap := np.isnan(cells)).any():
         raise ValueError(
-            f"The time of row {is_gap.argmax()} (counting from 0) is missing. Give it one, or leave "
-            f"the row out; only values may be missing. {UNCHANGED}"
+            f"The time of row {is_gap.argmax()} (counting from 0) is missing. Give it one, or "
+            f"leave the row out; only values may be missing. {UNCHANGED}"
         )
     if kind == NUMBER and _spell_dates(np.unique(cells)):
         raise ValueError(
@@ -130,7 +130,7 @@ def _single(name: str, values: Data) -> Data:
         return next(iter(named.values()))
     values = list(values) if isinstance(values, range) else values
     shape = getattr(values, "shape", None) or np.shape(values)
-    if len(shape) > 1 and shape[1:] != (1,) or named:
+    if (len(shape) > 1 and shape[1:] != (1,)) or named:
         raise ValueError(
             f"{name} must be one column, but has shape {shape}. For several series, stack them in "
             "one long column, and name each row's in `series`."

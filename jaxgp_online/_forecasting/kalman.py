@@ -69,7 +69,12 @@ class System(NamedTuple):
         return ahead @ belief.mean, np.maximum(variance, 0) + self.noise
 
     def filter(
-        self, belief: Belief, times: np.ndarray, features: np.ndarray, z: np.ndarray, valid: np.ndarray
+        self,
+        belief: Belief,
+        times: np.ndarray,
+        features: np.ndarray,
+        z: np.ndarray,
+        valid: np.ndarray,
     ) -> tuple[Belief, list[Block]]:
         blocks = []
         for start in range(0, len(z), BLOCK_ROWS):

@@ -25,20 +25,21 @@ def with_found(times: np.ndarray, values: np.ndarray, known: tuple[float, ...]) 
         if not new:
             break
         # A period's harmonics include those of its divisors, but they cannot draw a week's days.
-        covered = [p for p in found if p not in known and _divides(p, new[-1]) and p < _LEAST_DAY]
-        found = [p for p in found if p not in covered or new[-1] / p > _LEAST_DAY] + new
+        found = [p for p in found if p in known or not _covers(new[-1], p)] + new
     return tuple(sorted(found))
 
 
-def _divides(short: float, long: float) -> bool:
-    return abs(long / short - round(long / short)) < 0.02
+def _covers(long: float, short: float) -> bool:
+    count = round(long / short)
+    most = _LEAST_DAY if short < _LEAST_DAY else _WEEK - 1
+    return count <= most and abs(long / short - count) < 0.02
 
 
 def _likeliest(times: np.ndarray, values: np.ndarray, found: tuple, is_first: bool) -> list[float]:
     span = int(times[-1] + 0.5) + 1
     if (spectrum := _evidence(times, values, found, span)) is None:
         return []
-    evidence, size = spectrum
+    evidence, ratios, size = spectrum
     usual = [period for period in _USUAL if 2 * period <= span + 1]
     whole, cycles = np.arange(2, span // 3 + 1), np.arange(3 * size // span, size // 2, 2)
     periods = np.concatenate([usual, whole, size / cycles])
@@ -51,23 +52,38 @@ def _likeliest(times: np.ndarray, values: np.ndarray, found: tuple, is_first: bo
         total = np.zeros(len(periods))
         for order in range(1, _TEETH + 1):
             fits = np.flatnonzero(periods >= 2 * order)
-            ratios = evidence[np.rint(size * order / periods[fits]).astype(int).clip(0, size // 2)]
+            factors = evidence[np.rint(size * order / periods[fits]).astype(int)]
             chance = 0.95 if order == 1 else 0.8 / order**0.5
-            total[fits] += np.logaddexp(np.log1p(-chance), np.log(chance) + ratios)
+            total[fits] += np.logaddexp(np.log1p(-chance), np.log(chance) + factors)
         return total
 
     if (totals := scores(periods) + odds).max() <= 0:
         return []
     best = float(periods[totals.argmax()])
+    # One strong harmonic may outscore the usual period that it belongs to.
+    wholes = [p for p, t in zip(usual, totals, strict=False) if t > 0 and _covers(p, best)]
+    best = _refined(float(min(wholes, default=best)), ratios, size, span)
     day = best / _WEEK
     has_days = day >= _LEAST_DAY and day in _USUAL and day not in found
     return [day, best] if has_days and scores(np.array([day]))[0] > 0 else [best]
 
 
+def _refined(period: float, ratios: np.ndarray, size: int, span: int) -> float:
+    """A round period gives way if the peaks plainly lie beside its harmonics."""
+    nearby = span / (span / period + np.linspace(-1, 1, 2 * _OVERSAMPLING + 1)).clip(1, span / 2)
+    options = np.r_[period, np.rint(nearby), nearby]
+    orders = np.arange(1, min(period / 2, 4) + 0.5)[:, None]
+    heights = ratios[np.rint(size * orders / options).astype(int).clip(0, size // 2)].sum(0)
+    if heights.max() < max(heights[0] + 10, 1.15 * heights[0]):
+        return period
+    whole = 1 + heights[1 : 1 + len(nearby)].argmax()
+    return float(options[whole if heights[whole] > 0.97 * heights.max() else heights.argmax()])
+
+
 def _evidence(
     times: np.ndarray, values: np.ndarray, found: tuple, span: int
-) -> tuple[np.ndarray, int] | None:
-    """For each frequency on a fine grid, the log Bayes factor of a wave, and the grid's size."""
+) -> tuple[np.ndarray, np.ndarray, int] | None:
+    """On a fine grid: a wave's log Bayes factor, its power over the background, and the size."""
     counts = [harmonics_of(period, found) for period in found]
     design = np.column_stack(
         [np.vander(times / span - 0.5, 3), *map(waves, [times] * len(found), found, counts)]
@@ -87,7 +103,9 @@ def _evidence(
     for period, count in zip(found, counts, strict=True):
         order = np.rint(bins * period / span).clip(1, count)
         # A season that drifts has broad peaks.
-        is_free &= np.abs(bins - order * span / period) > min(1 + span / period / 50, span / period / 3)
+        is_free &= np.abs(bins - order * span / period) > min(
+            1 + span / period / 50, span / period / 3
+        )
     if not is_free.any():
         return None
     background, degrees = _background(bins, power, is_free)
@@ -95,7 +113,7 @@ def _evidence(
     # The background is itself in doubt, which gives each ratio a tail of the F kind.
     likelihoods = -(degrees + 1) * np.log1p(coarse / degrees / np.r_[1, _GAINS][:, None])
     ratios = logsumexp(likelihoods[1:] - np.log(_GAINS * len(_GAINS))[:, None], 0) - likelihoods[0]
-    return np.where(is_free, ratios, np.minimum(ratios, 0)), size
+    return np.where(is_free, ratios, np.minimum(ratios, 0)), coarse * is_free, size
 
 
 def _background(bins: np.ndarray, power: np.ndarray, is_free: np.ndarray) -> tuple:

@@ -23,7 +23,9 @@ class Sample(NamedTuple):
     cosines: list[np.ndarray]  # of each season's harmonics, at those
 
     @classmethod
-    def of(cls, prior: Prior, times: np.ndarray, lots: np.ndarray, most: int = _MOST_ROWS) -> "Sample":
+    def of(
+        cls, prior: Prior, times: np.ndarray, lots: np.ndarray, most: int = _MOST_ROWS
+    ) -> "Sample":
         """Half are the newest, which show short lags, and half are spread over the rest."""
         is_new = np.arange(len(times)) >= len(times) - most // 2
         rows = np.sort(np.argsort(np.where(is_new, -1, lots))[:most])

@@ -13,8 +13,9 @@ from .._online.table import Table
 from .clock import Clock
 from .inputs import Inputs
 from .kalman import System
-from .tuning import SHIFT_ROWS, Fit, Past, errors_of, scored_by, tune
-from .views import blended
+from .shocks import SHIFT_ROWS
+from .tuning import Fit, errors_of, scored_by, tune
+from .views import Past, blended
 
 KEPT_ROWS = 8192  # the newest, and as many again sampled from all
 _PUZZLING_RUNS = (8, 64)  # of outliers, at which a tuning judges them at once
@@ -60,7 +61,9 @@ class Series(NamedTuple):
     def learn(self, task: Task, table: np.ndarray) -> "Series":
         """Rows of cells and a target, in order. A tuning that falls among them waits for all."""
         ends_block = len(table) >= rows_to_block_end(self.seen)
-        if not self.fit or (ends_block and self.schedule.tuning_is_due(self.seen + len(table), None)):
+        if not self.fit or (
+            ends_block and self.schedule.tuning_is_due(self.seen + len(table), None)
+        ):
             return self._keeping(table, True).tuned(task)
         while len(table):
             room = rows_to_block_end(self.seen)
@@ -184,7 +187,9 @@ class Series(NamedTuple):
         size, is_full = misses[0].mean(), len(fit.views[0].prior.shifts) >= _MOST_SHIFTS
         if np.ptp(misses[0]) > abs(size) or not np.ptp(y) or is_full or not fit.admits(y):
             return self
-        views = (v.shifted(times[0], miss.mean()) for v, miss in zip(fit.views, misses, strict=True))
+        views = (
+            v.shifted(times[0], miss.mean()) for v, miss in zip(fit.views, misses, strict=True)
+        )
         rows = self.kept.rows
         rows.valid[places] = True
         return self._replace(

@@ -13,6 +13,18 @@ _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 _LARGEST_SCORE = 1e3  # an outlier beyond it would leak through the noise that hides it
 
 
+class Past(NamedTuple):
+    """A series' rows, oldest first."""
+
+    times: np.ndarray  # in steps
+    inputs: np.ndarray  # as features
+    y: np.ndarray
+    valid: np.ndarray  # unless it is an outlier
+
+    def take(self, index: np.ndarray | slice) -> "Past":
+        return Past(*(field[index] for field in self))
+
+
 class Scale(NamedTuple):
     offset: float | None  # which is added before taking logs. None takes no logs
     centre: float = 0.0

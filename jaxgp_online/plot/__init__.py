@@ -5,6 +5,7 @@ as `label` and `color`, style its line.
 """
 
 from ._core import error, history, order, posterior
+from ._forecast import forecast
 from ._learnt import calibration, effect
 
-__all__ = ["calibration", "effect", "error", "history", "order", "posterior"]
+__all__ = ["calibration", "effect", "error", "forecast", "history", "order", "posterior"]

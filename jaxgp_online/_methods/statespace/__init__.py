@@ -110,7 +110,9 @@ class StateSpaceGP(Process, Model):
             return self._filter_block(state, rows)
         laned = rows.length >= _LEAST_LANED_ROWS and self._suits_lanes(state)
         block = recomputed(lambda state, rows: self._filter_block(state, rows, laned))
-        state, info = lax.scan(block, state, rows.blocks(_LANED_BLOCK_ROWS if laned else _BLOCK_ROWS))
+        state, info = lax.scan(
+            block, state, rows.blocks(_LANED_BLOCK_ROWS if laned else _BLOCK_ROWS)
+        )
         return state, jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: rows.length], info)
 
     def rebase(self, state: State) -> State:
@@ -132,7 +134,9 @@ class StateSpaceGP(Process, Model):
         mean = (loads @ belief.mean).reshape(-1, *points.outputs)
         mean += self.prior_mean(X, points.outputs)
         variance = fresh + jnp.maximum(((loads @ belief.covariance) * loads).sum(1), 0)
-        mean, variance = (jnp.where(per_row(gaps < 0, a.ndim), jnp.nan, a) for a in (mean, variance))
+        mean, variance = (
+            jnp.where(per_row(gaps < 0, a.ndim), jnp.nan, a) for a in (mean, variance)
+        )
         return Forecast(mean, variance, loads, loads[:, :0], loads[:, :0])
 
     def explained(self, state: State, forecast: Forecast) -> Array:
@@ -228,7 +232,12 @@ class StateSpaceGP(Process, Model):
         return advanced(state, Filtered(points, belief), count), info
 
     def _scan(
-        self, belief: Belief, terms: list[Term], rows: Rows, advances: Array, is_centred: bool = False
+        self,
+        belief: Belief,
+        terms: list[Term],
+        rows: Rows,
+        advances: Array,
+        is_centred: bool = False,
     ) -> tuple[Belief, tuple[Array, Array, Innovation]]:
         """For each row, the function's mean and variance before it, and what it added."""
         outputs = rows.targets.shape[1:]
@@ -246,7 +255,9 @@ class StateSpaceGP(Process, Model):
             new = kalman.conditioned(belief, load, row, noise)
             return select(advances, new, old), (mean, variance, row)
 
-        levels = jnp.zeros_like(rows.targets) if is_centred else self.prior_mean(rows.inputs, outputs)
+        levels = (
+            jnp.zeros_like(rows.targets) if is_centred else self.prior_mean(rows.inputs, outputs)
+        )
         return lax.scan(take, belief, (terms, rows, levels, advances))
 
 

@@ -1,0 +1,78 @@
+"""Telling a series' outliers and level shifts from its ordinary shocks."""
+
+import numpy as np
+
+from .._base.rows import Rows
+from .._online import outliers
+from .._online.outliers import Fence
+from .._online.scoring import Errors
+from .views import Past
+
+SHIFT_ROWS = 3  # that a new level must last
+_DEVIATIONS = 5.0
+_LEAST_MISS = 0.05  # of a standardised series, for a row to be worth leaving out
+_MOST_COMPARED, _LARGEST_SEASON = 512, 1e3  # outliers; and spreads, beyond which lie sentinels
+
+
+def gross_outliers(past: Past, periods: tuple) -> np.ndarray:
+    """Those that would spoil a first fit."""
+    errors = Errors(past.y - np.median(past.y), np.ones(len(past.y)))
+    return _judged(past, past.y, errors, periods)[0]
+
+
+def outliers_in(
+    past: Past, errors: Errors, periods: tuple, amounts: np.ndarray | None
+) -> tuple[np.ndarray, Fence]:
+    """By the errors of a fit. Demand is judged by its `amounts`, as most errors are of zeros."""
+    if amounts is not None:
+        return _judged(past, amounts, errors, periods)
+    found, fence = _judged(past, errors.residual, errors, periods)
+    # A trend or a season can make the values' spread any size, so the errors' tail is the guide.
+    sizes = np.sort(misses := np.abs(errors.residual))[int(0.88 * (len(found) - 1)) :]
+    least = max(_DEVIATIONS * sizes[0] / 1.55, _LEAST_MISS)
+    gaps = np.flatnonzero((sizes[1:] > 2.5 * sizes[:-1]) & (sizes[1:] > least))
+    if len(gaps) and len(found) > 50:  # spikes to one side would be a tail, but for such a gap
+        reach = 1.5 * sizes[gaps[0]]
+        spikes = (misses > reach) & (errors.scores > 1)
+        found |= _unseasonal(past, spikes, errors.residual, periods, fence.spread[0])
+        fence = fence._replace(reach=np.minimum(fence.reach, reach))
+    return found & (misses > least), fence._replace(reach=np.maximum(fence.reach, least))
+
+
+def shift_in(past: Past, steps: Errors, left_out: Errors) -> int | None:
+    """The row at which the level most clearly steps, if that is no spike, and no common event."""
+    count = np.cumsum(past.valid)
+    may_step = past.valid & (count > SHIFT_ROWS) & (count <= count[-1] - SHIFT_ROWS + 1)
+    scores = np.where(may_step & (np.diff(past.times, prepend=0) > 0), steps.scores, 0)
+    row = int(scores.argmax())
+    others = np.sort(np.delete(scores, slice(max(row - 2, 0), row + 3)))
+    if len(others) < 10 or scores[row] < left_out.scores[past.valid][count[row] - 2 :][:2].max():
+        return None
+    # A shift swells the fitted noise, so the usual score may well be under 1.
+    usual = max(others[int(0.97 * len(others)) - 1] / 2.17**2, others[-10] / 8, 0.8)
+    return row if scores[row] > _DEVIATIONS**2 * usual else None
+
+
+def _judged(
+    past: Past, sizes: np.ndarray, errors: Errors, periods: tuple
+) -> tuple[np.ndarray, Fence]:
+    times, inputs, y, _ = past
+    places = np.column_stack([times, *(times % period for period in periods), inputs])
+    echoes, columns = np.diff(y, prepend=np.nan) == 0, Errors(*np.array(errors)[..., None])
+    found, reach, spread = outliers.judge(Rows.of(inputs, sizes[:, None]), columns, places, echoes)
+    fence = Fence(np.zeros(0), np.zeros(0), reach, spread)
+    return _unseasonal(past, found, errors.residual, periods, spread[0]), fence
+
+
+def _unseasonal(
+    past: Past, found: np.ndarray, misses: np.ndarray, periods: tuple, spread: float
+) -> np.ndarray:
+    """What comes again in most cycles is a season, however few cycles there are to show it."""
+    rows, found = np.flatnonzero(found)[-_MOST_COMPARED:], found.copy()
+    lags, misses = past.times[rows, None] - past.times[rows], misses[rows]
+    are_alike = np.abs(misses[:, None] - misses) < np.abs(misses[:, None] + misses) / 2
+    are_alike &= np.abs(misses) < _LARGEST_SEASON * spread
+    for period in periods:
+        counts = np.sum(are_alike & ((lags + 0.9) % period < 1.8), axis=1)
+        found[rows[counts > max(np.ptp(past.times) / period / 2, 1)]] = False
+    return found

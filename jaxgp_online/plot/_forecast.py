@@ -1,0 +1,58 @@
+"""The picture of a forecast."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from .._base.rows import Data
+
+_LEAST_PAST, _PAST_HORIZONS = 120, 5
+
+
+def forecast(
+    forecaster: Any,
+    horizon: int,
+    *,
+    X: Data = None,
+    series: Hashable = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """The latest values of a series, and the median and band of its next `horizon` steps.
+
+    Args:
+        forecaster: an `OnlineGPForecaster`.
+        horizon: the number of steps.
+        X: the inputs at those, as for `forecast`.
+        series: which to draw, if it has several. By default, the first.
+        level: the probability inside the band.
+        ax: the axes to draw on.
+    """
+    from .._estimators.forecaster import OnlineGPForecaster, past_of  # it imports scikit-learn
+
+    if not isinstance(forecaster, OnlineGPForecaster):
+        raise TypeError(f"Expected an OnlineGPForecaster, but got {type(forecaster).__name__}.")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, but got {level!r}.")
+    table = forecaster.forecast(horizon, X, ((1 - level) / 2, 0.5, (1 + level) / 2))
+    names = table.pop("series", np.full(horizon, None))
+    series = names[0] if series is None else series
+    if not (rows := names == series).any():
+        raise ValueError(f"No series is called {series!r}. Give a name such as {names[0]!r}.")
+    times, _, _, low, median, high = (column[rows] for column in table.values())
+    past = (a[-max(_LEAST_PAST, _PAST_HORIZONS * horizon) :] for a in past_of(forecaster, series))
+    ax = ax or plt.gca()
+    ax.plot(*map(_drawable, past), color="0.35", lw=1, label="data")
+    style = {"label": "median", "marker": "." if horizon == 1 else None} | style
+    colour = ax.plot(times := _drawable(times), median, **style)[0].get_color()
+    ax.fill_between(times, low, high, color=colour, alpha=0.2, label=f"{100 * level:g}% band")
+    ax.set(xlabel="time", ylabel="value")
+    return ax
+
+
+def _drawable(values: np.ndarray) -> np.ndarray:
+    return values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values

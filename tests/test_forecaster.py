@@ -1,0 +1,276 @@
+"""The forecaster on made-up series whose truth is known, and its algebra against the core's."""
+
+import pickle
+from datetime import timedelta
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+from scipy.stats import multivariate_normal
+
+import jaxgp_online as gp
+from jaxgp_online._forecasting import search, series
+from jaxgp_online._forecasting.kalman import Belief, System
+from jaxgp_online._forecasting.prior import Prior
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+STEPS = np.arange(168)
+SEASON = np.sin(STEPS * np.pi / 6)
+TRUTH = 50 + 0.1 * STEPS + 5 * SEASON
+MONTHS = pd.date_range("2005-01-01", periods=168, freq="MS")
+
+
+def noise(size=168, seed=0):
+    return np.random.default_rng(seed).normal(size=size)
+
+
+def fitted(*arguments, periods="auto", **options):
+    return gp.OnlineGPForecaster(periods).fit(*arguments, **options)
+
+
+def miss(forecaster, truth, X=None):
+    return np.sqrt(np.mean((forecaster.forecast(len(truth), X)["mean"] - truth) ** 2))
+
+
+def assert_same(first, second):
+    assert list(first) == list(second)
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name])
+
+
+def test_its_filter_smoother_and_evidence_are_dense_algebra():
+    t, z = np.sort(np.random.default_rng(0).uniform(0, 200, 300)), noise(300)
+    prior = Prior.of(t, (7.0,), 1)._replace(shifts=((90.0, 2.0),), vector=noise(9, 1))
+    system, features = System.of(prior), prior.features(t, noise((300, 1), 2))
+    grams = [term.gram(features, abs(t[:, None] - t)) for term in system.terms]
+    inverse = np.linalg.inv(covariance := sum(grams) + system.noise * np.eye(300))
+    valid = np.ones(300, bool)
+    blocks = system.filter(Belief.empty(0.0, features.shape[1]), t, features, z, valid)[1]
+    weights, left_out, steps = system.diagnose(blocks, valid)
+    np.testing.assert_allclose(left_out.residual, inverse @ z / inverse.diagonal(), atol=1e-8)
+    ramps = np.tri(300)
+    expected = z @ inverse @ ramps / (ramps * (inverse @ ramps)).sum(0)
+    np.testing.assert_allclose(steps.residual, expected, atol=1e-8)
+    shares = system.smoothed(blocks, t, features, weights)
+    for term, gram in zip(system.terms, grams, strict=True):
+        np.testing.assert_allclose(shares[:, term.columns].sum(1), gram @ inverse @ z, atol=1e-8)
+
+    sample, (centre, spread) = search.Sample.of(prior, t, z), prior.beliefs
+
+    def loss(move):
+        values = np.exp(centre + spread * prior.vector + move)
+        return search.negative_evidence(prior, values, sample, features, z)
+
+    expected = -multivariate_normal(cov=covariance).logpdf(z) - 150 * np.log(2 * np.pi)
+    assert loss(0)[0] == pytest.approx(expected)
+    differences = [(loss(d)[0] - loss(-d)[0]) / 2e-5 for d in 1e-5 * np.eye(9)]
+    np.testing.assert_allclose(loss(0)[1], differences, atol=1e-4)
+
+
+def test_a_forecast_is_that_of_a_state_space_gp():
+    y = noise(150).cumsum()
+    view = fitted(y, periods=[])._panel.series[None].fit.views[0]
+    variance, (smooth, rough, fixed) = view.prior.tuned_terms()
+    kernel = (
+        gp.kernels.Matern32(3**0.5 / smooth.rate, smooth.variances[0])
+        + gp.kernels.Matern12(1 / rough.rate, rough.variances[0])
+        + gp.kernels.Linear(fixed.variances[0] * (3.5 / 150) ** 2, origin=75.0)
+        + gp.kernels.Constant()
+    )
+    state = gp.init(gp.StateSpaceGP(kernel, variance), 1)
+    state = gp.update(state, STEPS[:150], view.scale.standardised(y))[0]
+    expected = gp.predict(state, STEPS[150:], noise=True)
+    np.testing.assert_allclose(view.predict(1.0 * STEPS[150:], np.zeros((18, 0))), expected)
+
+
+def hours(zone):
+    return pd.date_range("2024-03-01", "2024-04-02", freq="h", tz=zone)
+
+
+@pytest.mark.parametrize(
+    ("times", "period"),
+    [
+        (MONTHS, 12),
+        (pd.date_range("2005-01-31", periods=100, freq="ME"), 12),
+        (pd.date_range("2005-03-31", periods=90, freq="QE"), 4),
+        (pd.date_range("2024-01-01", periods=160, freq="D"), 7),
+        (pd.date_range("2024-01-01", periods=160, freq="B"), 5),
+        (pd.date_range("2020-01-05", periods=200, freq="W"), 365.25 / 7),
+        (pd.date_range("2024-01-01", periods=110, freq="D", tz="Europe/Berlin"), 7),
+        (hours("Europe/Berlin")[-200:], 24),
+    ],
+)
+def test_the_step_and_the_period_come_from_timestamps(times, period):
+    y = pd.Series(np.sin(2 * np.pi * np.arange(len(times)) / period), times)
+    y = (y + 0.1 * noise(len(times))).iloc[:-60]
+    forecaster = fitted(y.drop(y.index[[3, 4, 11]]).sample(frac=1, random_state=0))
+    assert forecaster.periods_[0] == pytest.approx(period)
+    assert list(forecaster.forecast(60)["time"]) == list(times[-60:])
+
+
+def test_a_routine_follows_the_local_clock_across_a_change():
+    times = hours("America/New_York")[:290]
+    truth = 10.0 + 5 * (times.hour == 8)
+    forecaster = fitted(truth[:-48] + 0.1 * noise(242), times[:-48])
+    assert miss(forecaster, truth[-48:]) < 0.15
+
+
+@pytest.mark.parametrize(
+    "time",
+    [MONTHS.to_period("M"), MONTHS.strftime("%Y-%m").tolist(), np.round(2005 + STEPS / 12, 4)],
+)
+def test_time_may_be_periods_text_or_decimal_years(time):
+    forecaster = fitted((TRUTH + noise())[:156], time[:156])
+    assert forecaster.periods_ == [12] and miss(forecaster, TRUTH[156:]) < 0.7
+
+
+@pytest.mark.parametrize("periods", [[], [7], [17], [23.6], [24, 168]])
+def test_periods_are_found_from_the_values(periods):
+    t = np.arange(1000 if periods[1:] else 400)
+    y = sum(np.sin(2 * np.pi * t / p) for p in periods) + lfilter([0.3], [1, -0.5], noise(len(t)))
+    assert fitted(y).periods_ == pytest.approx(periods, rel=0.005)
+
+
+def test_periods_may_be_durations():
+    days = pd.date_range("2024-01-01", periods=80, freq="12h")
+    assert fitted(noise(80), days, periods=[timedelta(days=7), "3 days"]).periods_ == [6, 14]
+
+
+def test_a_yearly_wave_under_lasting_noise():
+    days = pd.date_range("2010-01-01", periods=4017)
+    wave = 10 - 8 * np.cos(np.arange(4017) * 2 * np.pi / 365.25)
+    y = wave + lfilter([2], [1, -0.8], noise(4017))
+    forecaster = fitted(y[:-365], days[:-365])
+    assert miss(forecaster, y[-365:]) < 1.15 * np.std(y[-365:] - wave[-365:])
+    parts = forecaster.components()
+    assert np.std(parts["period_365.25"] - wave[:-365]) < 1 and np.std(parts["trend"]) < 1
+
+
+def test_outliers_gaps_and_a_shift_cost_little():
+    truth = TRUTH + 12 * (STEPS >= 110)
+    y = truth + noise()
+    y[[20, 50, 140]], y[70:80] = [-9999, 90, 30], np.nan
+    assert miss(fitted(y[:156]), truth[156:]) < 0.8
+
+
+def test_a_stream_skips_a_spike_and_follows_a_shift():
+    forecaster, y = fitted((TRUTH + noise())[:140]), TRUTH + noise() + 30 * (STEPS >= 145)
+    forecaster.partial_fit([500.0])
+    with pytest.warns(UserWarning, match="left out as an outlier"):
+        assert miss(forecaster, TRUTH[141:150]) < 1
+    for value in y[141:149]:
+        forecaster.partial_fit([value])
+    assert miss(forecaster, TRUTH[149:160] + 30) < 1.5
+
+
+def test_seasons_may_grow_with_the_level_or_not():
+    for truth in (100 + STEPS) * (1 + 0.3 * SEASON), 10 + STEPS + 8 * SEASON:
+        forecaster = fitted((truth + noise())[:156])
+        assert miss(forecaster, truth[156:]) < 0.02 * truth[156:].mean()
+        parts = forecaster.components()
+        assert list(parts) == ["time", "trend", "period_12", "rest"]
+        total = parts["trend"] + parts["period_12"] + parts["rest"]
+        np.testing.assert_allclose(total, (truth + noise())[:156])
+
+
+def test_constant_straight_and_short_series():
+    for y, truth in ([5.0] * 30, [5, 5]), ([0] * 30, [0, 0]), (np.arange(40), [40, 41]):
+        assert miss(fitted(y), np.array(truth)) < 0.05
+    table = fitted([3, 4, 5, 4]).forecast(2)
+    assert (table["q0.025"] < 3.3).all() and (table["q0.975"] > 5).all()
+    with pytest.warns(UserWarning, match="Under three rows"):
+        assert miss(fitted([7.0]), np.array([7.0])) < 0.01
+
+
+def test_counts_and_mostly_zero_demand():
+    rng = np.random.default_rng(0)
+    rate = 3 + 2.5 * np.sin(np.arange(400) * 2 * np.pi / 7)
+    for y, mean in (rng.poisson(rate), rate), ((rng.random(400) < 0.1) * 5, np.full(400, 0.5)):
+        table = fitted(y[:300]).forecast(100)
+        assert np.abs(table["mean"] - mean[300:]).mean() < 0.35
+        assert table["q0.025"].min() == 0 and not (table["q0.975"] % 1).any()
+        assert np.mean((table["q0.025"] <= y[300:]) & (y[300:] <= table["q0.975"])) > 0.92
+    assert not table["q0.5"].any() and table["q0.975"].max() <= 8
+
+
+def test_inputs_known_in_advance():
+    X = pd.DataFrame({"price": 10 + noise(seed=1), "day": np.where(STEPS % 23, "plain", "feast")})
+    truth = (TRUTH - 3 * X["price"] + 20 * (X["day"] == "feast")).to_numpy()
+    forecaster = fitted((truth + noise())[:150], X=X[:150])
+    assert miss(forecaster, truth[150:], X[150:]) < 0.8
+    with pytest.raises(ValueError, match="Give X"):
+        forecaster.forecast(3)
+    with pytest.warns(UserWarning, match="never learnt"):
+        forecaster.forecast(1, {"price": [10.0], "day": ["fast"]})
+
+
+def test_a_long_table_is_its_series_apart_and_is_saved_whole(tmp_path):
+    y = np.c_[TRUTH + noise(), noise(seed=1)][:60]
+    forecaster = fitted(y.ravel(), MONTHS[:60].repeat(2), ["b", "a"] * 60)
+    table = forecaster.forecast(3)
+    assert table["series"].tolist() == ["b"] * 3 + ["a"] * 3
+    assert table["mean"][3:].tolist() == fitted(y[:, 1], MONTHS[:60]).forecast(3)["mean"].tolist()
+    gp.save(tmp_path / "f.gp", forecaster)
+    copies = gp.load(tmp_path / "f.gp"), pickle.loads(pickle.dumps(forecaster))
+    for each in forecaster, *copies:
+        each.partial_fit([0.3, 55], MONTHS[[60, 60]], ["a", "b"])
+    for copy in copies:
+        assert_same(copy.forecast(3), forecaster.forecast(3))
+
+
+def test_a_stream_retunes_stays_calibrated_and_keeps_a_fixed_number_of_rows(monkeypatch):
+    monkeypatch.setattr(series, "KEPT_ROWS", 128)
+    t = np.arange(2000)
+    y = 5 * np.sin(t * np.pi / 6) + noise(2000) * np.where(t < 1000, 0.3, 1)
+    forecaster, inside = fitted(y[:8]), []
+    for start in range(8, 2000, 4):
+        if start > 1300 and not len(forecaster._panel.series[None].doubted):
+            table, ahead = forecaster.forecast(4), y[start : start + 4]
+            inside.append((table["q0.025"] < ahead) & (ahead < table["q0.975"]))
+        forecaster.partial_fit(y[start : start + 4])
+    assert forecaster.periods_ == [12] and 0.92 < np.mean(inside) < 0.985
+    assert len(forecaster.components()["time"]) < 1000
+
+
+def test_bad_input_is_refused_and_nothing_is_lost():
+    forecaster = fitted(TRUTH[:48], MONTHS[:48])
+    before = forecaster.forecast(2)
+    for call, message in [
+        (lambda: forecaster.partial_fit([1, 2], [MONTHS[50], pd.NaT]), "time of row 1 .* missing"),
+        (lambda: forecaster.partial_fit([1], MONTHS[:1]), "only goes forwards"),
+        (lambda: forecaster.partial_fit([1], [3.0]), "times have been dates"),
+        (lambda: forecaster.partial_fit(["much"]), "'much' at row 0"),
+        (lambda: forecaster.partial_fit([np.inf]), "too large"),
+        (lambda: forecaster.partial_fit([1], series=["a"]), "Leave out `series`"),
+        (lambda: forecaster.fit([1, 2], MONTHS[:3]), "2 rows but time has 3"),
+        (lambda: forecaster.fit([1, 2], [202412, 202501]), "dates without separators"),
+        (lambda: forecaster.fit(np.ones((5, 2))), "one column"),
+        (lambda: forecaster.fit([]), "at least one row"),
+        (lambda: forecaster.forecast(10**9), "limit is 100,000"),
+        (lambda: forecaster.forecast(2, quantiles=[0.5, 95]), "between 0 and 1"),
+        (lambda: fitted(TRUTH, periods=[-1]), "periods must be"),
+        (lambda: fitted(TRUTH, periods=["7 days"]), "no timestamps"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert_same(forecaster.forecast(2), before)
+
+
+@pytest.mark.filterwarnings("ignore:Under three rows")
+def test_river_evaluates_it():
+    from river import metrics, time_series
+
+    rows = [({}, value) for value in (TRUTH + 0.3 * noise())[:90]]
+    model = gp.OnlineGPForecaster([12]).as_river().clone()
+    metric = time_series.evaluate(rows, model, metrics.MAE(), horizon=3, grace_period=48)
+    assert max(metric.get()) < 0.6
+
+
+def test_the_plot_shows_the_past_and_the_median():
+    forecaster, ax = fitted(TRUTH[:48], MONTHS[:48]), matplotlib.figure.Figure().subplots()
+    past, median = gp.plot.forecast(forecaster, 6, ax=ax).lines
+    np.testing.assert_array_equal(past.get_ydata(), TRUTH[:48])
+    np.testing.assert_array_equal(median.get_ydata(), forecaster.forecast(6)["q0.5"])
