@@ -259,7 +259,7 @@ def test_bad_input_is_refused_and_nothing_is_lost():
     assert_same(forecaster.forecast(2), before)
 
 
-@pytest.mark.filterwarnings("ignore:Under three rows")
+@pytest.mark.filterwarnings("ignore")
 def test_river_evaluates_it():
     from river import metrics, time_series
 

@@ -31,7 +31,7 @@ SIMPLE = gp.StateSpaceGP(k.Matern32(2.0), 0.1)
 
 
 def gram(kernel, a, b):
-    return np.asarray(jax.jit(kernel.gram)(a[:, None], b[:, None]))
+    return np.asarray(jax.jit(k.Kernel.gram)(kernel, a[:, None], b[:, None]))
 
 
 def dense(model, t, y, at, weights=1.0):

@@ -19,6 +19,6 @@ RECORDS = SHARED | {
     "View": Record.of(View, "scale prior belief weight"),
     "Scale": Record.of(Scale, "offset centre spread"),
     "SeriesPrior": Record.of(Prior, "periods middle span levels inputs shifts vector"),
-    "SeriesBelief": Record.of(Belief, "time mean explained"),
+    "SeriesBelief": Record.of(Belief, "time explained", states="mean"),
     "Demand": Record.of(Demand, "rate usual is_whole"),
 }

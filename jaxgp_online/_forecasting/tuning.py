@@ -71,7 +71,8 @@ def tune(past: Past, lots: np.ndarray, periods: tuple, finds: bool) -> tuple[Fit
     # The first rows are predicted by the prior alone, and say nothing of the intervals.
     telling = past.valid & (np.arange(len(y)) >= min(min(periods, default=0) + 2, len(y) // 2))
     scored = scored_by(errors)[telling][-MOST_SCORED:]
-    tracker, kept = Tracker.of(scored, errors[0].scores[telling, None]), y[past.valid]
+    unbounded = np.outer([-np.inf, np.inf], np.ones(len(views)))
+    tracker, kept = Tracker.of(scored, errors[0].scores[telling, None], unbounded), y[past.valid]
     demand = None
     if is_demand and kept.min() == 0 < kept.max():
         demand = Demand.of(kept, (y - left_out.residual * views[0].scale.spread)[past.valid])

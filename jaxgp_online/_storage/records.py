@@ -120,7 +120,7 @@ STATES = KERNELS | {
         StateSpaceGP, _METHOD.replace("capacity", "harmonics"), waves="_waves"
     ),
     "Filtered": Record.of(Filtered, "points belief"),
-    "Belief": Record.of(Belief, "mean covariance"),
+    "Belief": Record.of(Belief, "covariance", states="mean"),
     "Tuner": Record.of(Tuner, "reservoir optimizer_state centre last"),
     "Reservoir": Record.of(Reservoir, "rows offered"),
     "Rows": Record.of(Rows, "inputs targets weights numbers valid"),
