@@ -65,7 +65,7 @@ def calibration_of(scores: np.ndarray) -> np.ndarray:
             factor = np.minimum(known, _LARGEST_SQUARED_SCORE * factor).mean()
         # Where the scores are far from normal, the right variance may still cover too few, or all.
         levels = np.minimum(
-            np.array([0.945, 0.965]) + 0.22 / len(known) ** 0.5, 1
+            np.array([0.945, 0.955]) + 0.22 / len(known) ** 0.5, 1
         )  # less sure if few
         least, most = np.quantile(known, levels) / 1.96**2
         factors.append(max(min(factor, most), least, 1e-3))
