@@ -92,7 +92,9 @@ def likelihood(options: argparse.Namespace) -> None:
     def timed(function: Callable) -> tuple[float, float]:
         call = jax.jit(function)
         value = float(jax.tree.leaves(call(*data))[0])
-        return min(timeit.repeat(lambda: jax.block_until_ready(call(*data)), number=1, repeat=2)), value
+        return min(
+            timeit.repeat(lambda: jax.block_until_ready(call(*data)), number=1, repeat=2)
+        ), value
 
     for name, wrap in ("likelihood", lambda f: f), ("with its gradient", jax.value_and_grad):
         (own, value), (other, expected) = timed(wrap(ours)), timed(wrap(peer))

@@ -81,16 +81,23 @@ def textbook_sogp(model, X, y, X_test):
     """Csato and Opper's recursions in alpha, C and Q = K^-1: (kept rows, mean, covariance)."""
     K, noise = gram(model.kernel, X, X_test), model.noise_variance
     tolerance = 1e-9 if model.novelty_tol is None else model.novelty_tol
-    period = None if model.half_life is None else max(int(model.half_life / 10), 1)
+    period = None if model.half_life is None else np.clip(int(model.half_life / 10), 1, 32)
     kept, alpha, C, Q = [], np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0))
     for row, target in enumerate(y):
         k = K[kept, row]
         residual, projection = target - alpha @ k, Q @ k
         novelty, variance = K[row, row] - k @ projection, K[row, row] + k @ C @ k + noise
-        s, e = np.append(C @ k, 1), np.append(projection, -1)
+        e, held = np.append(projection, -1), 0
+        if len(kept) == model.capacity and model.admission == "cautious":
+            rows_near = (1 - novelty / K[row, row]) ** 2 * noise / (variance - novelty - noise)
+            held = novelty - 1 / (1 / novelty + 4 * max(rows_near - 10, 0) / noise)
+        # What earlier rows hold is first taken from the variance of the new basis function.
+        s = np.append(C @ k, 1) + e * held / novelty
         grown = (
-            np.append(alpha, 0) + s * residual / variance,
-            np.pad(C, (0, 1)) - np.outer(s, s) / variance,
+            np.append(alpha, 0) + s * residual / (variance - held),
+            np.pad(C, (0, 1))
+            - np.outer(e, e) * held / novelty**2
+            - np.outer(s, s) / (variance - held),
             np.pad(Q, (0, 1)) + np.outer(e, e) / novelty,
         )
         admitted, after = novelty > tolerance * K[row, row], _scores(*grown)
@@ -127,7 +134,6 @@ def _delete(alpha, C, Q, j):
 
 # Every new model structure, capacity or shape costs seconds to compile, so the tests share these.
 CAPACITY, ROWS, NOISE = 50, 300, 0.01
-QUICKLY = {"xla_backend_optimization_level": 0}  # where compiling takes far longer than running
 
 
 def surface(X):

@@ -37,7 +37,7 @@ def effect_of(estimator: OnlineEstimator, column: Hashable, limits: Any = None) 
         raise ValueError(f"Column {column!r} has had no value yet, so it has no effect.")
     rows = cells[np.random.default_rng(0).integers(len(cells), size=_ROWS)]
     if kind == CATEGORY:
-        codes = np.intersect1d(common_categories(learnt, index), own)
+        codes = np.intersect1d(learnt.common_categories(index), own)
         if not len(codes):
             raise ValueError(f"No category of {column!r} is common enough to have an effect.")
         names = dict(dict(learnt.inputs.names).get(index, ()))
@@ -60,11 +60,6 @@ def effect_of(estimator: OnlineEstimator, column: Hashable, limits: Any = None) 
     return Effect(kind, values, mean, deviation, curves, is_warped)
 
 
-def common_categories(learnt: Any, index: int) -> np.ndarray:
-    encodings = (output.fit.encoding for output in learnt.outputs if output.fit)
-    return np.concatenate([np.zeros(0), *(each.commonest(index) for each in encodings)])
-
-
 def _numbers(own: np.ndarray, ends: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     if ends is not None:
         values = np.linspace(*ends, _POINTS)
@@ -74,7 +69,7 @@ def _numbers(own: np.ndarray, ends: np.ndarray | None) -> tuple[np.ndarray, np.n
 
 
 def _dates(own: np.ndarray, ends: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each point is the mean over its step. Steps too long to show a day's routine are whole days."""
+    """Each point is the mean over its step. Steps too long for a day's routine are whole days."""
     utc, ahead = times.unpacked(own)
     first, last = (utc.min(), utc.max()) if ends is None else times.unpacked(ends)[0]
     step = (last - first) / _DATE_POINTS or 1.0

@@ -26,7 +26,7 @@ RECORDS = STATES | {
         Settings,
         "method capacity kernel half_life seed robust shared n_neighbors reservoir_size classifies",
     ),
-    "Columns": Record.of(Columns, "width labels kinds has_grown ways is_literal"),
+    "Columns": Record.of(Columns, "width labels kinds has_grown ways is_literal names"),
     "Output": Record.of(
         Output, "kept counts seen fit posterior tracker fence schedule outliers alarms pending"
     ),
@@ -50,5 +50,7 @@ RECORDS = STATES | {
     "Tracker": Record.of(Tracker, "calibration scored errors shape"),
     "Shape": Record.of(Shape, "rows extent"),
     "Fence": Record.of(Fence, "low high reach spread run last"),
-    "Schedule": Record.of(Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at"),
+    "Schedule": Record.of(
+        Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at is_outdated"
+    ),
 }

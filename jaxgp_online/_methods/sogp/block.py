@@ -19,7 +19,7 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
     """
     forecast = model.forecast(old, rows.inputs, rows.numbers)
     uncertain, zeros = forecast.uncertain, jnp.zeros_like(forecast.prior)
-    covariance = restrict(uncertain @ uncertain.T, rows.valid)
+    covariance = restrict(uncertain @ transposed(uncertain), rows.valid)
     earlier = jnp.tri(rows.length, k=-1, dtype=zeros.dtype)
     if not model.cheap_updates:  # no row then informs the next
         covariance, earlier = covariance * identity_like(covariance), 0 * earlier
@@ -30,7 +30,8 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
     candidates = Candidate(
         forecast,
         turns.sites.target - turns.mean,
-        deviation**2,
+        turns.variance,
+        turns.noise,
         (inverse * deviation[:, None]) @ gains,
         old.weights[None] + learnt_before @ gains,
     )
@@ -52,4 +53,4 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
             root=old.root - transposed(moved) @ (shrink @ gained),
         )
 
-    return Block(info, sound & ~admitted & ~model.fades(rows.numbers), commit)
+    return Block(info, sound & ~admitted & ~model.fades(rows), commit)
