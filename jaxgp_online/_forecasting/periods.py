@@ -20,9 +20,9 @@ def with_found(times: np.ndarray, values: np.ndarray, known: tuple[float, ...]) 
     """The `known` periods, and those that the values show besides, shortest first."""
     recent = times > times[-1] - _MOST_STEPS
     times, values, found = times[recent] - times[recent][0], values[recent], list(known)
-    while len(times) >= 8 and times[-1] >= 7 and len(found) < MOST_PERIODS:
-        new = _likeliest(times, values, tuple(found), is_first=not found)
-        if not new:
+    for _ in range(MOST_PERIODS + 2 if len(times) >= 8 and times[-1] >= 7 else 0):
+        new = [p for p in _likeliest(times, values, tuple(found), not found) if p not in found]
+        if not new or len(found) >= MOST_PERIODS:
             break
         # A period's harmonics include those of its divisors, but they cannot draw a week's days.
         found = [p for p in found if p in known or not _covers(new[-1], p)] + new
@@ -32,7 +32,7 @@ def with_found(times: np.ndarray, values: np.ndarray, known: tuple[float, ...]) 
 def _covers(long: float, short: float) -> bool:
     count = round(long / short)
     most = _LEAST_DAY if short < _LEAST_DAY else _WEEK - 1
-    return count <= most and abs(long / short - count) < 0.02
+    return 1 <= count <= most and abs(long / short - count) < 0.02
 
 
 def _likeliest(times: np.ndarray, values: np.ndarray, found: tuple, is_first: bool) -> list[float]:
@@ -62,6 +62,7 @@ def _likeliest(times: np.ndarray, values: np.ndarray, found: tuple, is_first: bo
     best = float(periods[totals.argmax()])
     # One strong harmonic may outscore the usual period that it belongs to.
     wholes = [p for p, t in zip(usual, totals, strict=False) if t > 0 and _covers(p, best)]
+    wholes = [period for period in wholes if period not in found]
     best = _refined(float(min(wholes, default=best)), ratios, size, span)
     day = best / _WEEK
     has_days = day >= _LEAST_DAY and day in _USUAL and day not in found

@@ -17,7 +17,7 @@ RECORDS = SHARED | {
     "SeriesInputs": Record.of(Inputs, "columns codes centres scales"),
     "SeriesFit": Record.of(Fit, "views fence tracker demand floor"),
     "View": Record.of(View, "scale prior belief weight"),
-    "Scale": Record.of(Scale, "offset centre spread"),
+    "Scale": Record.of(Scale, "offset spread", level="centre"),
     "SeriesPrior": Record.of(Prior, "periods middle span levels inputs shifts vector"),
     "SeriesBelief": Record.of(Belief, "time explained", states="mean"),
     "Demand": Record.of(Demand, "rate usual is_whole"),
