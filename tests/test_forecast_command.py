@@ -1,6 +1,8 @@
 """The shell's `forecast`, run in this process."""
 
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -61,3 +63,10 @@ def test_a_model_goes_on_from_its_latest_row(run):
 def test_a_missing_time_names_its_line(run):
     table, err = run(TABLE.assign(month=MONTHS.where(np.arange(63) != 5)))
     assert table is None and "line 7 has no time" in err
+
+
+def test_it_starts_without_loading_scikit_learn_or_matplotlib():
+    code = "import sys; from jaxgp_online._command import main, forecast; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "jaxgp_online._forecasting.series" in loaded
+    assert not {"sklearn", "matplotlib", "scipy.stats"} & set(loaded)

@@ -7,8 +7,6 @@ from datetime import timedelta
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from .._base.blas import one_blas_thread
 from .._base.parameters import warn, whole_number
@@ -41,7 +39,7 @@ class Panel(NamedTuple):
 _RECORDS = records.RECORDS | {"Panel": Record.of(Panel, "task way inputs series")}
 
 
-class OnlineGPForecaster(BaseEstimator):
+class OnlineGPForecaster:
     """A Gaussian process on time that needs no settings, learns row by row, and retunes itself.
 
     Args:
@@ -108,7 +106,7 @@ class OnlineGPForecaster(BaseEstimator):
 
     def components(self) -> Columnar:
         """The kept values as a sum: "trend", "period_12" and the like, "inputs" and "rest"."""
-        check_is_fitted(self)
+        _check_fitted(self)
         panel = self._panel
         with one_blas_thread():
             parts = [(one.kept.rows.inputs, one.components()) for one in panel.series.values()]
@@ -119,7 +117,7 @@ class OnlineGPForecaster(BaseEstimator):
     @property
     def periods_(self) -> Any:
         """In steps, shortest first. For several series, a dict of those by name."""
-        check_is_fitted(self)
+        _check_fitted(self)
         series = self._panel.series
         found = {name: list(one.fit.periods if one.fit else ()) for name, one in series.items()}
         return found.get(None, found)
@@ -131,6 +129,13 @@ class OnlineGPForecaster(BaseEstimator):
         except ModuleNotFoundError as error:
             raise ImportError("`as_river` needs river: run `pip install river`.") from error
         return adapter.RiverForecaster.wrapping(self)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """For scikit-learn's `clone`. Its base class would take longer to load than most fits."""
+        return {"periods": self.periods}
+
+    def __repr__(self) -> str:
+        return f"OnlineGPForecaster(periods={self.periods!r})"
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_panel" in vars(self)
@@ -198,6 +203,13 @@ class OnlineGPForecaster(BaseEstimator):
         return Panel(task, way, columns, known)
 
 
+def _check_fitted(forecaster: OnlineGPForecaster) -> None:
+    if not forecaster.__sklearn_is_fitted__():
+        from sklearn.exceptions import NotFittedError
+
+        raise NotFittedError("This forecaster has learnt nothing yet. Call `fit` first.")
+
+
 def _in_order(one: Series, task: Task, table: np.ndarray, is_timed: bool) -> np.ndarray:
     if not is_timed:
         if not one.seen and task.time_kind != COUNTED:
@@ -217,7 +229,7 @@ def _in_order(one: Series, task: Task, table: np.ndarray, is_timed: bool) -> np.
 
 
 def _checked_horizon(forecaster: OnlineGPForecaster, horizon: int) -> int:
-    check_is_fitted(forecaster)
+    _check_fitted(forecaster)
     horizon = whole_number("horizon", horizon)
     most = min(MOST_HORIZON, MOST_FORECASTS // len(forecaster._panel.series))
     if horizon > most:

@@ -5,7 +5,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from .._base.rows import Data, is_missing
 from .._forecasting.periods import MOST_PERIODS
@@ -92,7 +91,9 @@ def read_known_inputs(X: Data, columns: Columns | None, count: int) -> tuple[np.
         return np.zeros((count, 0)), Columns.of(0, ())
     if named_columns(X) is None and np.ndim(X) == 1:
         X = X.to_frame() if hasattr(X, "to_frame") else [[value] for value in X]
-    cells, columns = read_inputs(BaseEstimator(), X, columns)
+    if columns and named_columns(X) is None and np.shape(X)[1:] != (columns.width,):
+        raise ValueError(f"X must have {columns.width} column(s), but has shape {np.shape(X)}.")
+    cells, columns = read_inputs(None, X, columns)
     if columns.width > MOST_INPUTS:
         raise ValueError(
             f"X has {columns.width:,} columns, but the limit is {MOST_INPUTS}. Select some."

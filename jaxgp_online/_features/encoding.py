@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from .._base.rows import Data, Rows
 from .._frames import times
@@ -182,10 +181,10 @@ class Encoding(NamedTuple):
 
 def as_features(X: Mapping, y: np.ndarray, *others: Mapping) -> list[np.ndarray]:
     """The columns `X`, whose target is `y`, and others like them, as an estimator's kernel sees."""
-    cells, columns = read_inputs(BaseEstimator(), X, None)
+    cells, columns = read_inputs(None, X, None)
     numbers = np.arange(len(y))
     encoding = Encoding.of(columns.kinds, Rows(cells, y, np.ones(len(y)), numbers, numbers >= 0))
-    later = (encoding.features(read_inputs(BaseEstimator(), each, columns)[0]) for each in others)
+    later = (encoding.features(read_inputs(None, each, columns)[0]) for each in others)
     return [encoding.features(cells, numbers)[0], *(features for features, _ in later)]
 
 

@@ -4,8 +4,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, validate_data
 
 from .._base.rows import Data, missing_as_nan
 from . import times
@@ -49,9 +47,13 @@ class Columns(NamedTuple):
         return self._replace(width=len(kinds), labels=labels, kinds=kinds, has_grown=True)
 
 
-def read_inputs(estimator: BaseEstimator, X: Data, learnt: Columns | None) -> tuple[Data, Columns]:
+def read_inputs(estimator: Any, X: Data, learnt: Columns | None) -> tuple[Data, Columns]:
     """The cells of `X`, in the order of the `learnt` columns, which are those of `estimator`."""
-    checker = BaseEstimator() if learnt is None else estimator  # which notes new columns on it
+    # scikit-learn takes seconds to load, which a forecast from the shell can do without.
+    from sklearn.base import BaseEstimator
+    from sklearn.utils.validation import validate_data
+
+    checker = BaseEstimator() if learnt is None or estimator is None else estimator
     if (named := named_columns(X)) is None:
         values = _as_array(X)
         options = {"reset": learnt is None, "dtype": None, "ensure_all_finite": False}
@@ -127,6 +129,8 @@ def target_columns(y: Data, count: int) -> tuple[list, Columns]:
     elif np.ndim(values := _as_array(y)) == 1 and not np.iscomplexobj(values):
         parts = [values]
     else:
+        from sklearn.utils.validation import check_array
+
         checked = check_array(values, dtype=None, ensure_all_finite=False, ensure_2d=False)
         parts = list((values if np.ma.isMA(values) else checked).T)
     for part in parts:
