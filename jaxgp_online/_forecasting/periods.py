@@ -1,5 +1,7 @@
 """Finding periods in the values: each candidate's harmonics against the spectrum around them."""
 
+from typing import Any
+
 import numpy as np
 from scipy.fft import next_fast_len, rfft
 from scipy.special import logsumexp
@@ -32,7 +34,7 @@ def with_found(times: np.ndarray, values: np.ndarray, known: tuple[float, ...]) 
 def _covers(long: float, short: float) -> bool:
     count = round(long / short)
     most = _LEAST_DAY if short < _LEAST_DAY else _WEEK - 1
-    return 1 <= count <= most and abs(long / short - count) < 0.02
+    return 2 <= count <= most and abs(long / short - count) < 0.02
 
 
 def _likeliest(times: np.ndarray, values: np.ndarray, found: tuple, is_first: bool) -> list[float]:
@@ -43,8 +45,9 @@ def _likeliest(times: np.ndarray, values: np.ndarray, found: tuple, is_first: bo
     usual = [period for period in _USUAL if 2 * period <= span + 1]
     whole, cycles = np.arange(2, span // 3 + 1), np.arange(3 * size // span, size // 2, 2)
     periods = np.concatenate([usual, whole, size / cycles])
-    # Beside a period that is already there, another must be plain.
-    odds = [_USUAL[period] - 5 * (not is_first) for period in usual]
+    # Only a short series gets the benefit of the doubt, and only for its first period.
+    doubt = 2 * np.log(np.clip(span / 120, 1, 6)) + 5 * (not is_first)
+    odds: Any = [_USUAL[period] - doubt for period in usual]
     odds = np.r_[odds, -2 * np.log(whole) - 3, np.full(len(cycles), -np.log(4 * span) - 6)]
     odds[len(usual) :] -= 3 * (not is_first)
 
@@ -59,11 +62,7 @@ def _likeliest(times: np.ndarray, values: np.ndarray, found: tuple, is_first: bo
 
     if (totals := scores(periods) + odds).max() <= 0:
         return []
-    best = float(periods[totals.argmax()])
-    # One strong harmonic may outscore the usual period that it belongs to.
-    wholes = [p for p, t in zip(usual, totals, strict=False) if t > 0 and _covers(p, best)]
-    wholes = [period for period in wholes if period not in found]
-    best = _refined(float(min(wholes, default=best)), ratios, size, span)
+    best = _refined(float(periods[totals.argmax()]), ratios, size, span)
     day = best / _WEEK
     has_days = day >= _LEAST_DAY and day in _USUAL and day not in found
     return [day, best] if has_days and scores(np.array([day]))[0] > 0 else [best]
@@ -75,7 +74,7 @@ def _refined(period: float, ratios: np.ndarray, size: int, span: int) -> float:
     options = np.r_[period, np.rint(nearby), nearby]
     orders = np.arange(1, min(period / 2, 4) + 0.5)[:, None]
     heights = ratios[np.rint(size * orders / options).astype(int).clip(0, size // 2)].sum(0)
-    if heights.max() < max(heights[0] + 10, 1.15 * heights[0]):
+    if heights.max() < max(heights[0] + 6, 1.15 * heights[0]):
         return period
     whole = 1 + heights[1 : 1 + len(nearby)].argmax()
     return float(options[whole if heights[whole] > 0.97 * heights.max() else heights.argmax()])

@@ -99,12 +99,12 @@ class Series(NamedTuple):
         if not (fit := self.fit):
             return np.full((2 + len(levels), len(cells)), np.nan)
         times, inputs, moments = *self._placed(cells), []
+        if fit.demand:  # whose errors are too far from normal for the tracker's factor
+            scale, (mean, variance) = fit.views[0].scale, fit.views[0].predict(times, inputs)
+            return fit.demand.described(scale.restored(mean), variance * scale.spread**2, levels)
         for view, factor in zip(fit.views, fit.tracker.calibration, strict=True):
             mean, variance = view.predict(times, inputs)
             moments.append((mean, variance * max(factor, self.seen < _FEW_ROWS)))
-        if fit.demand:
-            scale, (mean, variance) = fit.views[0].scale, moments[0]
-            return fit.demand.described(scale.restored(mean), variance * scale.spread**2, levels)
         return blended(fit.views, moments, levels, fit.floor)
 
     def components(self) -> dict[str, np.ndarray]:
