@@ -224,6 +224,7 @@ def test_a_long_table_is_its_series_apart_and_is_saved_whole(tmp_path):
 
 def test_a_stream_retunes_stays_calibrated_and_keeps_a_fixed_number_of_rows(monkeypatch):
     monkeypatch.setattr(series, "KEPT_ROWS", 128)
+    monkeypatch.setattr("jaxgp_online._forecasting.periods._MOST_STEPS", 128)
     t = np.arange(2000)
     y = 5 * np.sin(t * np.pi / 6) + noise(2000) * np.where(t < 1000, 0.3, 1)
     forecaster, inside = fitted(y[:8]), []
@@ -266,7 +267,9 @@ def test_river_evaluates_it():
     warnings.simplefilter("ignore")  # of the first rows, and of river's own deprecations
     rows = [({}, value) for value in (TRUTH + 0.3 * noise())[:90]]
     model = gp.OnlineGPForecaster([12]).as_river().clone()
-    metric = time_series.evaluate(rows, model, metrics.MAE(), horizon=3, grace_period=48)
+    for x, value in rows[:48]:
+        model.learn_one(value, x)
+    metric = time_series.evaluate(rows[48:], model, metrics.MAE(), horizon=3)
     assert max(metric.get()) < 0.6
 
 

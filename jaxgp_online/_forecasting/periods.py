@@ -13,7 +13,8 @@ MOST_PERIODS = 4
 # The log of the prior odds of the periods that calendars give.
 _USUAL = {4: 0.5, 12: 1.0, 7: -1.0, 24: -1.0, 5: -3.0, YEAR_DAYS / 7: -1.0, YEAR_DAYS: -1.0}
 _USUAL |= dict.fromkeys((48, 96, 144, 288, 1440, 168, 336, 672, 1008, 2016, YEAR_DAYS / 12), -2.0)
-_OVERSAMPLING, _MOST_STEPS, _TEETH = 16, 2**14, 14
+_MOST_STEPS = 8192  # older rows are a sample, whose pattern would show as periods
+_OVERSAMPLING, _TEETH = 16, 14
 _GAINS = np.array([3.0, 10, 30, 300, 1e4])  # of a harmonic that is there, over the background
 _LEAST_DAY, _WEEK = 12, 7
 
@@ -74,7 +75,7 @@ def _refined(period: float, ratios: np.ndarray, size: int, span: int) -> float:
     options = np.r_[period, np.rint(nearby), nearby]
     orders = np.arange(1, min(period / 2, 4) + 0.5)[:, None]
     heights = ratios[np.rint(size * orders / options).astype(int).clip(0, size // 2)].sum(0)
-    if heights.max() < max(heights[0] + 6, 1.15 * heights[0]):
+    if heights.max() < max(heights[0] + 10, 1.1 * heights[0]):
         return period
     whole = 1 + heights[1 : 1 + len(nearby)].argmax()
     return float(options[whole if heights[whole] > 0.97 * heights.max() else heights.argmax()])
