@@ -20,6 +20,7 @@ from .views import Past, blended
 KEPT_ROWS = 8192  # the newest, and as many again sampled from all
 _PUZZLING_RUNS = (8, 64)  # of outliers, at which a tuning judges them at once
 _FEW_ROWS = 64  # whose errors may widen the intervals, but not narrow them
+_CANCELLED = 0.25  # of the variance, times a second view's weight: their errors partly cancel
 _MOST_SHIFTS = 16  # between tunings, since each adds a state
 
 
@@ -102,9 +103,10 @@ class Series(NamedTuple):
         if fit.demand:  # whose errors are too far from normal for the tracker's factor
             scale, (mean, variance) = fit.views[0].scale, fit.views[0].predict(times, inputs)
             return fit.demand.described(scale.restored(mean), variance * scale.spread**2, levels)
+        share = 1 - _CANCELLED * (1 - fit.views[0].weight)
         for view, factor in zip(fit.views, fit.tracker.calibration, strict=True):
             mean, variance = view.predict(times, inputs)
-            moments.append((mean, variance * max(factor, self.seen < _FEW_ROWS)))
+            moments.append((mean, variance * max(share * factor, self.seen < _FEW_ROWS)))
         return blended(fit.views, moments, levels, fit.floor)
 
     def components(self) -> dict[str, np.ndarray]:
