@@ -73,9 +73,9 @@ def _history(options: argparse.Namespace, forecaster: OnlineGPForecaster) -> His
         roles.check_target(reader, found["target"], [NUMBER])
         others = [column for column in reader.columns if column not in found.values()]
         inputs = _input_kinds(options, forecaster, reader, others)
-        kinds = {"target": NUMBER, "series": CATEGORY}
-        kinds = {c: kinds.get(role, c.kind) for role, c in found.items()}  # type: ignore[misc]
-        lines, values = _whole(reader, kinds | inputs)  # type: ignore[operator]
+        by_role = {"target": NUMBER, "series": CATEGORY}
+        kinds = {c: by_role.get(role, c.kind) for role, c in found.items()}
+        lines, values = _whole(reader, kinds | inputs)
         # A blank line is a missing value only where rows are counted.
         keys = [role for role in ("time", "series") if role in found]
         gaps = {column: _gaps(values[column]) for column in values}

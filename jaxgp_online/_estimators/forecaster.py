@@ -164,13 +164,15 @@ class OnlineGPForecaster:
             times, kind, way = series_rows.read_times(time, kind, way)
             zone = zone or series_rows.zone_of(time)
         inputs, columns = series_rows.read_known_inputs(X, old and old.inputs, len(values))
-        groups = (
+        groups: dict[Hashable, np.ndarray] = (
             {None: np.arange(len(values))} if series is None else series_rows.read_groups(series)
         )
         counts = {"time": len(times), "X": len(inputs), "series": sum(map(len, groups.values()))}
-        for name, count in counts.items():
+        for argument, count in counts.items():
             if count != len(values):
-                raise ValueError(f"y has {len(values)} rows but {name} has {count}. Give one each.")
+                raise ValueError(
+                    f"y has {len(values)} rows but {argument} has {count}. Give one each."
+                )
         known = dict(old.series) if old else {}
         if old and (None in known) != (series is None):
             remedy = "Leave out `series`" if None in known else "Name each row's in `series`"

@@ -152,6 +152,6 @@ class System(NamedTuple):
         return loads
 
     def _moved(self, gap: float, states: np.ndarray) -> np.ndarray:
-        moved = (states.T * self._decays(np.float64(gap))).T
+        moved = (states.T * self._decays(np.asarray(gap))).T
         moved[0] += gap * self.rates[0] * moved[1]
         return moved
