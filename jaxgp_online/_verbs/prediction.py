@@ -12,9 +12,10 @@ from jax import Array, lax
 from .._base.control import Output, compiled, is_eager, is_traced
 from .._base.linalg import per_row
 from .._base.rows import Data, pad
-from .._methods import State, draws
+from .._methods import State, StateSpaceGP, draws
 from .._methods.uncertain import moments_over
 from .checks import check_state, covariances_for, inputs_for
+from .series import check_ahead, refuse_filter
 
 _BLOCK_ROWS = 512
 _PADDED_LENGTHS = (1, 8, 64, _BLOCK_ROWS)  # few, since each is compiled
@@ -42,8 +43,9 @@ def predict(
             sigma points.
     """
     check_state(state)
-    X = inputs_for(state, X)
+    check_ahead(state, X := inputs_for(state, X))
     if input_covariance is not None:
+        refuse_filter(state.model, "`input_covariance`", "Average over some times yourself.")
         if full_cov:
             raise ValueError(
                 "Uncertain inputs are predicted one by one. Leave out `full_cov=True`."
@@ -76,6 +78,7 @@ def sample(state: State, key: Array) -> Callable[[Data], Array]:
         best = candidates[jnp.argmax(f(candidates))]
     """
     check_state(state)
+    refuse_filter(state.model, "`sample`", "Draw from `predict(state, X, full_cov=True)`.")
     dtype = getattr(key, "dtype", np.dtype(object))
     if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and key.ndim > 0)):
         raise TypeError(
@@ -138,6 +141,8 @@ def _joint(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
     forecast = state.model.method.predict(state, X)
     explained, uncertain = forecast.explained, forecast.uncertain
     covariance = state.model.kernel._gram(X, X) - explained @ explained.T + uncertain @ uncertain.T
+    if isinstance(state.model, StateSpaceGP):
+        covariance -= state.model.explained(state, forecast)
     mean, variance = _moments(state, forecast.mean, forecast.variance, noise)
     diagonal, symmetric = jnp.eye(X.shape[0], dtype=bool), (covariance + covariance.T) / 2
     diagonal, symmetric = (per_row(part, mean.ndim + 1) for part in (diagonal, symmetric))
