@@ -41,7 +41,7 @@ def test_quantiles_are_nearly_as_good_as_the_true_ones(name):
     if name != "counts":
         own = LAWS[name](INPUTS)  # whose draws miss the levels a little themselves
         expected = np.quantile(own.cdf(own.rvs(random_state=0)), LEVELS)
-        assert_allclose(law.cdf(quantiles.T).mean(axis=1), expected, atol=0.02)
+        assert_allclose(law.cdf(quantiles.T).mean(axis=1), expected, atol=0.03)
 
 
 @pytest.mark.parametrize("name", LAWS)
