@@ -42,7 +42,7 @@ def test_integer_labels_are_learnt_alike_from_frames_and_rows(rows_first):
                 model.learn_one(row, target)
         else:
             model.partial_fit(frame[part], y[part])
-    assert_allclose(moments(model, frame), moments(quick().fit(X, y), X), rtol=1e-7)
+    assert_allclose(moments(model, frame), moments(quick().partial_fit(X, y), X), rtol=1e-7)
 
 
 def test_a_frame_with_its_integer_labels_reordered_is_never_read_by_position():
@@ -58,11 +58,11 @@ def test_a_frame_with_its_integer_labels_reordered_is_never_read_by_position():
 
 def test_integer_labels_of_targets_are_matched_also_after_loading(tmp_path):
     targets = pd.DataFrame(two(y), columns=[1, 0])
-    gp.save(tmp_path / "model", quick().fit(X[:100], targets[:100]))
+    gp.save(tmp_path / "model", quick().partial_fit(X[:100], targets[:100]))
     model = gp.load(tmp_path / "model").partial_fit(X[100:-2], targets[100:-2][[0, 1]])
     model.learn_one(X[-2], targets[[0, 1]].iloc[-2])
     model.learn_one(X[-1], targets[[0, 1]].iloc[-1].to_dict())
-    assert_same_predictions(model, quick().fit(X, two(y)))
+    assert_same_predictions(model, quick().partial_fit(X, two(y)))
 
 
 @pytest.mark.parametrize(
@@ -173,15 +173,15 @@ def test_a_blank_for_one_row_is_missing(blank):
     for x, target in zip(X, blanked(blank), strict=True):
         model.learn_one(x, target)
     assert model.n_samples_seen_ == (~GAPS).sum()
-    assert_same_predictions(model, quick().fit(X[~GAPS], y[~GAPS]))
+    assert_same_predictions(model, quick().partial_fit(X[~GAPS], y[~GAPS]))
 
 
 @every_blank
 @pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
 def test_a_blank_among_the_targets_of_one_row_is_missing(row, blank):
     targets = two(y)
-    model = quick().fit(X[:-1], pd.DataFrame(targets[:-1], columns=["u", "v"]))
+    model = quick().partial_fit(X[:-1], pd.DataFrame(targets[:-1], columns=["u", "v"]))
     model.learn_one(X[-1], row([blank, targets[-1, 1]]))
     targets[-1, 0] = np.nan
     assert_array_equal(model.n_samples_seen_, [len(y) - 1, len(y)])
-    assert_same_predictions(model, quick().fit(X, targets))
+    assert_same_predictions(model, quick().partial_fit(X, targets))

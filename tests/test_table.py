@@ -365,7 +365,7 @@ def streamed(path, kinds, **spelling):
     """The columns that a model with these `kinds` would be given to predict, by line."""
     with open_table(path, Spelling(**spelling), print, expected=kinds, every_row=True) as table:
         wanted = {column: kinds[name] for name, column in roles.match(table, list(kinds)).items()}
-        for lines, values, _ in table.batches(wanted):
+        for lines, values, *_ in table.batches(wanted):
             cells = (np.where(part == part, part, None).tolist() for part in values.values())
             yield from zip(lines.tolist(), *cells, strict=True)
 

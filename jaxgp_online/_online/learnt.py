@@ -160,9 +160,7 @@ class Learnt(NamedTuple):
 
     def restored(self) -> "Learnt":
         """As it comes out of a file."""
-        outputs = [output.indexed() for output in self.outputs]
-        outputs = [o if o.pending is None else o.learn(self.task, o.pending) for o in outputs]
-        return self._replace(outputs=tuple(output._replace(pending=None) for output in outputs))
+        return self._replace(outputs=tuple(output.restored(self.task) for output in self.outputs))
 
     @property
     def _every_job(self) -> tuple[Job | None, ...]:
