@@ -38,6 +38,7 @@ class Fit(NamedTuple):
     correction: Correction | None = None
     link: Link | None = None
     usual_weight: float = 1.0  # of the row that an interval is for
+    gap_floor: float = 1.0  # the least calibration of a gap's cost, which a good fit does not lower
 
     def features(self, cells: np.ndarray, numbers: Field = None) -> tuple[np.ndarray, np.ndarray]:
         """Also the variance that missing cells add. Kept rows give their `numbers`."""
@@ -69,7 +70,7 @@ class Fit(NamedTuple):
     ) -> Prediction:
         """From the `dictionary`'s means, variances and noise at the features `X`."""
         (mean, variance, noise), baseline = dictionary, self.baseline
-        own = extra[:, None] / xp.minimum(calibration, 1)  # A good fit makes no gap cost less.
+        own = extra[:, None] / calibration * xp.maximum(calibration, self.gap_floor)
         if self.correction is None or near is None:
             zeros = 0 * mean
             moments = Moments(mean, zeros, zeros + variance[:, None], zeros + noise)

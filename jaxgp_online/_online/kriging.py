@@ -96,10 +96,11 @@ def tune_correction(
     lengthscales: np.ndarray,
     half_life: float | None,
     rng: np.random.Generator,
-) -> tuple[Correction, Correction]:
+) -> list[Correction]:
     """On the rows in these `slots`, from the dictionary's `lengthscales`.
 
-    The second leaves the mean alone, and only follows the scatter of the same neighbours.
+    The others leave the mean alone, and only follow the scatter: of the same neighbours, or of
+    those nearest in all inputs alike, since the noise may depend on one that the mean ignores.
     """
     rows, unseen, count = queries
     table = np.column_stack([rows.inputs, rows.numbers])
@@ -154,9 +155,10 @@ def tune_correction(
     full = at(starts[0], move)._replace(least_noise=1e-4 * unit)
     flat = full._replace(shapes=np.zeros(3), noise=unit, trust=1.0)
     some = rng.permutation(slots)[:512]
-    near, variance = queries.neighbourhoods(full, some)[0], unseen.variance[some, None]
-    full, flat = (_steadied(each, near, variance, rows.take(some)) for each in (full, flat))
-    return full, flat
+    even = flat._replace(metric=Metric(table[-1], np.r_[1 / deviation, flat.metric.rates[-1]]))
+    near, near_in_all = (queries.neighbourhoods(each, some)[0] for each in (full, even))
+    pairs = (full, near), (flat, near), (even, near_in_all)
+    return [_steadied(*pair, unseen.variance[some, None], rows.take(some)) for pair in pairs]
 
 
 def _steadied(

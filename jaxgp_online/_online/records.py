@@ -33,7 +33,7 @@ RECORDS = STATES | {
     "Table": Record.of(Table, "", rows="values"),
     "Kept": Record.of(Kept, "table width"),
     "Posterior": Record.of(Posterior, "state"),
-    "Fit": Record.of(Fit, "baseline encoding warp metric correction link usual_weight"),
+    "Fit": Record.of(Fit, "baseline encoding warp metric correction link usual_weight gap_floor"),
     "Baseline": Record.of(Baseline, "offset scale trend classes"),
     "Trend": Record.of(Trend, "slopes origin lowest highest"),
     "Encoding": Record.of(

@@ -145,7 +145,7 @@ def _corrected(
     width = rows.inputs.shape[1]
     scales = fit.metric.lengthscales if fit.metric else finest_scale(posterior.model.kernel, width)
     searched = np.setdiff1d(unseen.slots, slots) if len(slots) < len(unseen.slots) else slots
-    correction, flat = tune_correction(
+    correction, *flats = tune_correction(
         Queries(rows, unseen, count), searched, scales, posterior.half_life, rng
     )
     full = fit._replace(correction=correction)
@@ -155,8 +155,10 @@ def _corrected(
     is_large = np.mean(own.residual**2 / np.mean(best.residual**2, axis=0)) < 1 - _LARGE_GAIN
     if gain > (SOME_LEAD if is_large else _CLEAR_LEAD):
         return full
-    level = fit._replace(correction=flat)
-    for candidate, theirs in [(level, errors(level)), (full, own)][: 1 + (gain > 0)]:
+    levels = [fit._replace(correction=flat) for flat in flats]
+    for candidate, theirs in [(level, errors(level)) for level in levels] + [(full, own)] * (
+        gain > 0
+    ):
         if lead(theirs, best, intervals=True) > _CLEAR_LEAD:
             fit, best = candidate, theirs
     return fit

@@ -160,7 +160,8 @@ def _output_from_2(output: Node) -> Node:
     tracker |= {"scored": _table(np.zeros((0, 3 * len(scale)))), "errors": _table(np.zeros((0, 1)))}
     tracker["shape"] = {"type": "Shape", "rows": 0, "extent": np.outer([-1, 1], scale * np.inf)}
     new |= {"posterior": {"type": "Posterior", "state": fit.pop("state")}, "tracker": tracker}
-    return new | {"fit": fit | {"correction": correction, "link": old.get("link")}, "fence": fence}
+    fit |= {"correction": correction, "link": old.get("link"), "gap_floor": 0.0}
+    return new | {"fit": fit, "fence": fence}
 
 
 def _learnt_from_2(learnt: Node) -> Node:

@@ -94,7 +94,8 @@ class HostState:
 
     @staticmethod
     def suits(model: Method) -> bool:
-        return type(model) is SOGP and type(model.kernel) is RBF and not model.kernel.active_dims
+        is_default = type(model) is SOGP and model.admission == "cautious"
+        return is_default and type(model.kernel) is RBF and not model.kernel.active_dims
 
     @classmethod
     def of(cls, state: State) -> "HostState":
