@@ -279,3 +279,22 @@ def test_the_plot_shows_the_past_and_the_median():
     past, median = gp.plot.forecast(forecaster, 6, ax=ax).lines
     np.testing.assert_array_equal(past.get_ydata(), TRUTH[:48])
     np.testing.assert_array_equal(median.get_ydata(), forecaster.forecast(6)["q0.5"])
+
+
+@pytest.mark.parametrize("noise", [1, 5, 20])
+@pytest.mark.parametrize("zeros", ["closed on Thursdays", "before a launch"])
+def test_zeros_that_can_be_foreseen_leave_the_intervals_true(zeros, noise):
+    days = np.arange(256)
+    are_open = days % 7 != 3 if zeros.startswith("closed") else days >= 100
+    y = are_open * (100 + noise * np.random.default_rng(1).normal(size=256))
+    table = gp.OnlineGPForecaster([7]).fit(y[:200]).forecast(56)
+    assert np.mean((table["q0.025"] <= y[200:]) & (y[200:] <= table["q0.975"])) > 0.85
+    assert np.abs(table["q0.5"] - 100 * are_open[200:]).mean() < 1 + noise / 2
+
+
+@pytest.mark.parametrize("days", [[100], [40, 130]])
+def test_an_input_that_was_seldom_on_keeps_its_effect(days):
+    flag = np.isin(STEPS, days).astype(float)
+    y = 100 + 80 * flag + np.random.default_rng(0).normal(size=168)
+    table = gp.OnlineGPForecaster().fit(y, X=flag).forecast(2, X=[0, 1])
+    np.testing.assert_allclose(table["mean"], [100, 180], atol=5)

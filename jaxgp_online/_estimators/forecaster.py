@@ -257,9 +257,12 @@ def _warn_of_doubts(panel: Panel, inputs: np.ndarray) -> None:
         elif one.seen < 3:
             doubt = "Under three rows show neither a step nor a spread, so both are guesses"
         elif len(one.doubted):
-            doubt = "The latest value is left out as an outlier, until three show a new level"
+            doubt = (
+                "The latest value is left out as an outlier. Three that differ show a new level; "
+                "if one repeated value is real, `fit` on the rows since it began"
+            )
         elif one.inputs.unknown(cells).any() or np.isnan(cells[:, _numeric(one)]).any():
-            doubt = "X has values that are missing or were never learnt; they are given no effect"
+            doubt = "X has values that are missing or were never learnt; they count as the average"
         if doubt:
             doubts.setdefault(doubt, []).append(one.name)
     for doubt, names in doubts.items():

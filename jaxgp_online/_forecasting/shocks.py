@@ -34,7 +34,7 @@ def outliers_in(
     if len(gaps) and len(found) > 50:  # spikes to one side would be a tail, but for such a gap
         reach = 1.5 * sizes[gaps[0]]
         spikes = (misses > reach) & (errors.scores > 1)
-        found |= _unseasonal(past, spikes, errors.residual, periods, fence.spread[0])
+        found |= _unexplained(past, spikes, errors.residual, periods, fence.spread[0])
         fence = fence._replace(reach=np.minimum(fence.reach, reach))
     return found & (misses > least), fence._replace(reach=np.maximum(fence.reach, least))
 
@@ -61,17 +61,24 @@ def _judged(
     echoes, columns = np.diff(y, prepend=np.nan) == 0, Errors(*np.array(errors)[..., None])
     found, reach, spread = outliers.judge(Rows.of(inputs, sizes[:, None]), columns, places, echoes)
     fence = Fence(np.zeros(0), np.zeros(0), reach, spread)
-    return _unseasonal(past, found, errors.residual, periods, spread[0]), fence
+    return _unexplained(past, found, errors.residual, periods, spread[0]), fence
 
 
-def _unseasonal(
+def _unexplained(
     past: Past, found: np.ndarray, misses: np.ndarray, periods: tuple, spread: float
 ) -> np.ndarray:
-    """What comes again in most cycles is a season, however few cycles there are to show it."""
-    rows, found = np.flatnonzero(found)[-_MOST_COMPARED:], found.copy()
+    """What comes in most cycles is a season, and what mostly comes with an input is its effect.
+
+    That holds however few cycles, or rows with the input, there are to show it.
+    """
+    is_plausible = np.abs(misses) < _LARGEST_SEASON * spread
+    are_on = past.inputs != np.median(past.inputs, axis=0)
+    are_causes = 2 * are_on[found].sum(axis=0) > are_on.sum(axis=0)
+    found = found & ~(is_plausible & are_on[:, are_causes].any(axis=1))
+    rows = np.flatnonzero(found)[-_MOST_COMPARED:]
     lags, misses = past.times[rows, None] - past.times[rows], misses[rows]
     are_alike = np.abs(misses[:, None] - misses) < np.abs(misses[:, None] + misses) / 2
-    are_alike &= np.abs(misses) < _LARGEST_SEASON * spread
+    are_alike &= is_plausible[rows]
     for period in periods:
         counts = np.sum(are_alike & ((lags + 0.9) % period < 1.8), axis=1)
         found[rows[counts > max(np.ptp(past.times) / period / 2, 1)]] = False

@@ -16,7 +16,7 @@ from .views import Demand, Past, Scale, View
 
 _ROUNDS, _MOST_SHIFTS = 4, 8
 _MATERIAL_SHARE = 0.1  # of the squared errors, for new verdicts on outliers to need a new search
-_COMMON_ZEROS = 0.03
+_COMMON_ZEROS, _FORESEEN_SHARE = 0.03, 0.75
 # Growth seldom stays exponential, so the plain view keeps its half until logs lead by about this
 # log likelihood a row. Logs, whose trend is the bolder, give way to a small lead in all.
 _CLEAR_ROW_LEAD, _CLEAR_LEAD = 2.0, 12.0
@@ -46,9 +46,9 @@ def tune(past: Past, lots: np.ndarray, periods: tuple, finds: bool) -> tuple[Fit
     """The fit, and which rows are not outliers. If it `finds` periods, it adds to those given."""
     times, inputs, y, _ = past = past._replace(valid=~shocks.gross_outliers(past, periods))
     calm = y.clip(y[past.valid].min(), y[past.valid].max())
-    is_demand = calm.min() == 0 < calm.max() and np.mean(y == 0) > _COMMON_ZEROS
     if finds:
         periods = with_found(times, np.log(calm) if calm.min() > 0 else calm, periods)
+    is_demand = calm.min() == 0 < calm.max() and _has_chance_zeros(times, y, periods)
     prior = Prior.of(times, periods, inputs.shape[1])
     for _ in range(_ROUNDS):
         views = _searched(prior, past, lots, takes_logs=not is_demand)
@@ -88,6 +88,19 @@ def scored_by(errors: list[Errors]) -> np.ndarray:
     """As a `Tracker` holds them."""
     residuals, variances = np.transpose(errors, (1, 2, 0))
     return np.hstack([0 * residuals, variances, residuals])
+
+
+def _has_chance_zeros(times: np.ndarray, y: np.ndarray, periods: tuple) -> bool:
+    """Those of a closed day, or before a launch, follow from the row a period or a step before."""
+    are_zero = y == 0
+
+    def is_foreseen(lag: float) -> bool:
+        before = are_zero[np.searchsorted(times, times - lag - 0.5)]
+        return np.sum(are_zero & before) > _FORESEEN_SHARE * are_zero.sum() and (
+            np.sum(~are_zero & ~before) > _FORESEEN_SHARE * np.sum(~are_zero)
+        )
+
+    return are_zero.mean() > _COMMON_ZEROS and not any(map(is_foreseen, (1, *periods)))
 
 
 def _searched(prior: Prior, past: Past, lots: np.ndarray, takes_logs: bool) -> list[View]:
