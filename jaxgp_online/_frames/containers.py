@@ -38,7 +38,7 @@ def named_columns(table: Data) -> dict[Hashable, Data] | None:
     if not isinstance(frame, nw.DataFrame):
         return None
     # A label such as a tuple or an interval is known by its text, which can be saved.
-    named: dict[Hashable, Any] = {
+    named: dict[Hashable, Data] = {
         s.name if isinstance(s.name, Real) else str(s.name): s for s in frame.iter_columns()
     }
     named.pop("__index_level_0__", None)  # the row numbers that Arrow keeps of a pandas frame
