@@ -44,7 +44,7 @@ def assert_same(first, second):
 
 def test_its_filter_smoother_and_evidence_are_dense_algebra():
     t, z = np.sort(np.random.default_rng(0).uniform(0, 200, 300)), noise(300)
-    prior = Prior.of(t, (7.0,), 1)._replace(shifts=((90.0, 2.0),), vector=noise(9, 1))
+    prior = Prior.of(t, (7.0,), 1)._replace(shifts=((90.0, 2.0),), vector=noise(10, 1))
     system, features = System.of(prior), prior.features(t, noise((300, 1), 2))
     grams = [term.gram(features, abs(t[:, None] - t)) for term in system.terms]
     inverse = np.linalg.inv(covariance := sum(grams) + system.noise * np.eye(300))
@@ -67,13 +67,16 @@ def test_its_filter_smoother_and_evidence_are_dense_algebra():
 
     expected = -multivariate_normal(cov=covariance).logpdf(z) - 150 * np.log(2 * np.pi)
     assert loss(0)[0] == pytest.approx(expected)
-    differences = [(loss(d)[0] - loss(-d)[0]) / 2e-5 for d in 1e-5 * np.eye(9)]
+    differences = [(loss(d)[0] - loss(-d)[0]) / 2e-5 for d in 1e-5 * np.eye(10)]
     np.testing.assert_allclose(loss(0)[1], differences, atol=1e-4)
 
 
 def test_a_forecast_is_that_of_a_state_space_gp():
     y = noise(150).cumsum()
     view = fitted(y, periods=[])._panel.series[None].fit.views[0]
+    straight = view.prior._replace(vector=np.where(np.arange(7) == 2, -30, view.prior.vector))
+    view = view._replace(prior=straight).restarted(0.0)
+    view = view.after(1.0 * STEPS[:150], np.zeros((150, 0)), y, y == y)[0]
     variance, (smooth, rough, fixed) = view.prior.tuned_terms()
     kernel = (
         gp.kernels.Matern32(3**0.5 / smooth.rate, smooth.variances[0])
@@ -96,6 +99,8 @@ def hours(zone):
     [
         (MONTHS, 12),
         (pd.date_range("2005-01-31", periods=100, freq="ME"), 12),
+        (pd.date_range("2005-01-31", periods=100, freq="BME"), 12),
+        (pd.date_range("2005-01-01", periods=100, freq="BMS"), 12),
         (pd.date_range("2005-03-31", periods=90, freq="QE"), 4),
         (pd.date_range("2024-01-01", periods=160, freq="D"), 7),
         (pd.date_range("2024-01-01", periods=160, freq="B"), 5),
@@ -298,3 +303,59 @@ def test_an_input_that_was_seldom_on_keeps_its_effect(days):
     y = 100 + 80 * flag + np.random.default_rng(0).normal(size=168)
     table = gp.OnlineGPForecaster().fit(y, X=flag).forecast(2, X=[0, 1])
     np.testing.assert_allclose(table["mean"], [100, 180], atol=5)
+
+
+def learnt(y, is_streamed):
+    forecaster = fitted(y[: 120 if is_streamed else None])
+    for value in y[120:] if is_streamed else ():
+        forecaster.partial_fit([value])
+    return forecaster
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize("rows", [4, 12])
+def test_a_series_that_stops_is_forecast_to_stay_and_may_return(rows, is_streamed):
+    y = TRUTH[:156] + noise(156)
+    y[-rows:] = 0
+    with pytest.warns(UserWarning, match="one number"):
+        table = learnt(y, is_streamed).forecast(12, quantiles=[0.025, 0.5, 0.995])
+    assert not table["q0.025"].any() and not table["q0.5"].any()
+    assert np.mean(table["q0.995"] > TRUTH[156:]) > 0.8
+    returned = (1 - rows / (rows + np.arange(1, 13))) / 2
+    np.testing.assert_allclose(table["mean"], returned * TRUTH[156:], rtol=0.05)
+
+
+@pytest.mark.parametrize("sentinel", [-99, 9999])
+def test_a_stuck_sentinel_is_no_stop(sentinel):
+    y = np.where(STEPS < 150, TRUTH + noise(), sentinel)[:156]
+    with pytest.warns(UserWarning, match="left out as an outlier"):
+        assert miss(learnt(y, True), TRUTH[156:]) < 1
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_the_rows_before_a_launch_do_not_count(is_streamed):
+    y = np.r_[np.zeros(200), TRUTH[:48] + noise(48)]
+    table = learnt(y, is_streamed).forecast(12)
+    assert np.abs(table["q0.5"] - TRUTH[48:60]).mean() < 1.5
+    assert np.max(table["q0.975"] - table["q0.025"]) < 12
+
+
+def test_one_late_sale_is_no_launch():
+    assert fitted(np.r_[np.zeros(160), 1, np.zeros(7)]).forecast(5)["mean"].max() < 0.1
+
+
+@pytest.mark.parametrize("bend", [0, 2e-4, -2e-4])
+def test_a_long_trend_may_bend(bend):
+    t = np.arange(660)
+    truth = 0.1 * t + bend * t**2 + 2 * np.sin(t * np.pi / 6)
+    assert miss(fitted(truth[:600] + 0.3 * noise(600)), truth[600:]) < 0.3
+
+
+def test_dated_inputs_are_looked_up_by_time():
+    X = pd.DataFrame({"price": noise(seed=1)}, MONTHS)
+    y = pd.Series(TRUTH + 3 * X["price"] + noise(), MONTHS)[:156]
+    plain = fitted(y, X=X[:156].to_numpy()).forecast(12, X[156:].to_numpy())
+    forecaster = fitted(y, X=X[::-1])
+    assert_same(forecaster.forecast(12, X.sample(frac=1, random_state=0)), plain)
+    with pytest.raises(ValueError, match="lacks 2018-01-01.*reset_index"):
+        forecaster.forecast(12, X[:12])

@@ -81,12 +81,15 @@ class OnlineGPForecaster:
         """The next `horizon` steps of each series, as the columns of a table.
 
         They are "series" if there are several, "time", "mean", "std", and "q0.5" and the like.
-        `X` has a row for each row of that table, or one for each step that all series share.
+        `X` has a row for each row of that table, or one for each step that all series share. If
+        its pandas index holds dates, its rows are looked up by those.
         """
         horizon, levels = _checked_horizon(self, horizon), _checked_levels(quantiles)
         panel = self._panel
         count = horizon * len(panel.series)
         inputs = series_rows.read_known_inputs(X, panel.inputs, count)[0]
+        ahead = times_ahead(self, horizon)
+        inputs = series_rows.matched(inputs, X, np.concatenate([*ahead.values()]), panel.task)
         if len(inputs) not in (horizon, count):
             raise ValueError(
                 f"X has {len(inputs)} rows, but needs one for each of the {horizon} step(s)"
@@ -97,8 +100,7 @@ class OnlineGPForecaster:
         names, tables = ["mean", "std", *(f"q{level!r}" for level in levels.tolist())], []
         with one_blas_thread():
             for index, one in enumerate(panel.series.values()):
-                times = one.clock.following(one.last, horizon, panel.task.zone)
-                cells = np.column_stack([times, inputs[index % len(inputs)]])
+                cells = np.column_stack([times := ahead[one.name], inputs[index % len(inputs)]])
                 chunks = (cells[i : i + _CHUNK_ROWS] for i in range(0, horizon, _CHUNK_ROWS))
                 values = np.hstack([one.forecast(chunk, levels) for chunk in chunks])
                 tables.append({"time": times, **dict(zip(names, values, strict=True))})
@@ -164,6 +166,8 @@ class OnlineGPForecaster:
             times, kind, way = series_rows.read_times(time, kind, way)
             zone = zone or series_rows.zone_of(time)
         inputs, columns = series_rows.read_known_inputs(X, old and old.inputs, len(values))
+        task = Task(COUNTED if kind == UNKNOWN else kind, zone, columns.kinds, periods)
+        inputs = inputs if time is None else series_rows.matched(inputs, X, times, task)
         groups: dict[Hashable, np.ndarray] = (
             {None: np.arange(len(values))} if series is None else series_rows.read_groups(series)
         )
@@ -179,7 +183,6 @@ class OnlineGPForecaster:
             raise ValueError(f"Every call must name the series, or none. {remedy}, or `fit` anew.")
         if not old and len(values) > 1 and np.isnan(values).all():
             raise ValueError("Every value of y is missing. Give at least one.")
-        task = Task(COUNTED if kind == UNKNOWN else kind, zone, columns.kinds, periods)
         if old and old.task.periods != periods:
             raise ValueError("periods has changed since the first rows. Restore it, or `fit` anew.")
         table, tables = np.column_stack([times, inputs, values]), {}
@@ -256,10 +259,15 @@ def _warn_of_doubts(panel: Panel, inputs: np.ndarray) -> None:
             doubt = "There are no values yet, so the forecast is NaN"
         elif one.seen < 3:
             doubt = "Under three rows show neither a step nor a spread, so both are guesses"
+        elif one.standstill:
+            doubt = (
+                "The latest values are one number, far from the rest. The median stays there, and "
+                "the interval allows for a return. If a sensor is stuck, make those values NaN"
+            )
         elif len(one.doubted):
             doubt = (
-                "The latest value is left out as an outlier. Three that differ show a new level; "
-                "if one repeated value is real, `fit` on the rows since it began"
+                "The latest value is left out as an outlier. Three that miss alike show a new "
+                "level, unless they repeat what seems a sentinel"
             )
         elif one.inputs.unknown(cells).any() or np.isnan(cells[:, _numeric(one)]).any():
             doubt = "X has values that are missing or were never learnt; they count as the average"

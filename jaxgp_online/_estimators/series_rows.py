@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._base.rows import Data, is_missing
+from .._forecasting.clock import shown
 from .._forecasting.periods import MOST_PERIODS
+from .._forecasting.series import Task
 from .._frames.cells import CATEGORY, DATE, DURATION, NUMBER, UNKNOWN, plain, read_column
 from .._frames.columns import Columns, read_inputs
 from .._frames.containers import Typed, named_columns
@@ -15,6 +17,7 @@ from .._frames.text_column import BadCell
 
 COUNTED = "counted"  # the kind of time of rows that were given none
 MOST_INPUTS = 64
+_DATED_INDEXES = ("DatetimeIndex", "PeriodIndex")
 UNCHANGED = "The forecaster is as it was before this call."
 
 
@@ -99,6 +102,27 @@ def read_known_inputs(X: Data, columns: Columns | None, count: int) -> tuple[np.
             f"X has {columns.width:,} columns, but the limit is {MOST_INPUTS}. Select some."
         )
     return cells, columns
+
+
+def matched(cells: np.ndarray, X: Data, times: np.ndarray, task: Task) -> np.ndarray:
+    """The `cells` of `X` at each of these times, if a pandas index dates its rows."""
+    if task.time_kind != DATE or type(getattr(X, "index", None)).__name__ not in _DATED_INDEXES:
+        return cells
+    own = read_times(X.index, DATE, "")[0]
+    if np.array_equal(own, times):
+        return cells
+    order = np.argsort(own)
+    places = order[np.searchsorted(own, times, sorter=order).clip(max=len(own) - 1)]
+    if (is_lacking := own[places] != times).any() or not np.diff(own[order]).all():
+        first = shown(times[is_lacking][:1], DATE, task.zone)
+        fault = (
+            f"lacks {first[0]}" if len(first) else "repeats dates, in another order than the rows"
+        )
+        raise ValueError(
+            f"X's index {fault}. Give X a row for each time, or to match its rows by position, "
+            f"pass `X.reset_index(drop=True)`. {UNCHANGED}"
+        )
+    return cells[places]
 
 
 def read_periods(periods: Any) -> tuple[tuple[float, bool], ...] | None:

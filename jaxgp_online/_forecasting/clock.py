@@ -30,6 +30,7 @@ class Clock(NamedTuple):
     year: float = 0.0  # in that unit, if it is known
     day_of_month: int = 0  # if the rows are whole months apart; 31 is the last day
     slots: np.ndarray = np.zeros(0)  # the steps of a week that are open, unless all are
+    shuns_weekends: bool = False  # if so, a month's first or last day gives way to a weekday
 
     @classmethod
     def of(cls, cells: np.ndarray, kind: str) -> "Clock":
@@ -47,7 +48,10 @@ class Clock(NamedTuple):
                 day = 31 if left.max() <= 3 and np.ptp(days) else int(np.median(days))
                 day = 31 if not left.any() else day
                 count = max(round(_usual(np.diff(months))), 1)
-                return cls(kind, float(months[0]), count * _YEAR / 12, _YEAR, day)
+                shuns = bool(np.ptp(days) and left.any() and np.is_busday(_days(local)).all())
+                day = 1 if shuns and days.max() <= 4 else day
+                clock = cls(kind, float(months[0]), count * _YEAR / 12, _YEAR, day)
+                return clock._replace(shuns_weekends=shuns)
         step = _usual(gaps) if len(gaps) else _DAY
         step = _nearest(step, _ROUND_SECONDS) or step
         clock = cls(kind, float(local[0]), step, _YEAR)
@@ -74,6 +78,11 @@ class Clock(NamedTuple):
             months = (_in_months(_local(last))[0] + steps * self._months).astype("M8[M]")
             first, after = (times.seconds(each) for each in (months, months + 1))
             local = np.minimum(first + (self.day_of_month - 1) * _DAY, after - _DAY) + start % _DAY
+            if self.shuns_weekends:
+                days = np.busday_offset(
+                    _days(local), 0, "backward" if self.day_of_month > 15 else "forward"
+                )
+                local = times.seconds(days) + start % _DAY
         elif len(self.slots):
             weeks, slot = np.divmod(int(self.positions(last)[0]) + steps, len(self.slots))
             local = self.origin + weeks * _WEEK + self.slots[slot] * self.step
@@ -137,9 +146,13 @@ def _local(cells: np.ndarray) -> np.ndarray:
     return np.add(*times.unpacked(cells))
 
 
+def _days(local: np.ndarray) -> np.ndarray:
+    return (local // _DAY).astype("M8[D]")
+
+
 def _in_months(local: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each time's month since 1970, its day of the month, and the days that follow it there."""
-    days = (local // _DAY).astype("M8[D]")
+    days = _days(local)
     months = days.astype("M8[M]")
     return months.astype(int), (days - months).astype(int) + 1, (months + 1 - days).astype(int) - 1
 

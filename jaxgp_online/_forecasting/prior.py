@@ -1,4 +1,4 @@
-"""The forecaster's kernel: a line, levels that wander, seasons that drift, inputs and shifts.
+"""The forecaster's kernel: a line that may bend, levels that wander, seasons that drift, inputs and shifts.
 
 Its times are in steps, and its targets have a variance of about 1. The hyperparameters have fixed
 priors, which decide what a short series leaves open (after Corani, Benavoli and Zaffalon, 2021).
@@ -14,7 +14,7 @@ _HARMONICS, _NESTED_HARMONICS = 32, 84  # the second gives each day of a week 12
 _NOISE_FLOOR = 1e-7
 _UNITS_IN_SPAN, _LONG_ROWS = 25, 400
 # The centre and the spread of each log. Lengths are in units, and a season's in its own cycles.
-_NOISE, _SLOPE = (-2.5, 1.5), (-1.5, 1.0)
+_NOISE, _SLOPE, _BEND = (-2.5, 1.5), (-1.5, 1.0), (-6.0, 2.0)
 _SMOOTH, _ROUGH = ((-1.5, 1.0), (1.5, 1.0)), ((-1.5, 1.0), (0.0, 1.0))
 _SEASON = ((-1.5, 1.5), (3.5, 1.0), (-0.3, 0.7))  # its variance, its length and its smoothness
 
@@ -51,7 +51,7 @@ class Prior(NamedTuple):
     @classmethod
     def of(cls, times: np.ndarray, periods: tuple[float, ...], inputs: int) -> "Prior":
         span, levels = float(times[-1] - times[0] + 1), 2 + (len(times) > _LONG_ROWS)
-        vector = np.zeros(2 + 2 * levels + 3 * len(periods))
+        vector = np.zeros(3 + 2 * levels + 3 * len(periods))
         return cls(periods, float(times[0] + span / 2), span, levels, inputs, (), vector)
 
     @property
@@ -68,20 +68,21 @@ class Prior(NamedTuple):
         seasons = np.tile(_SEASON, (len(self.periods), 1, 1))
         seasons[:, 1, 0] += np.log(self.periods)
         seasons[:, 2, 0] -= np.log(np.maximum(np.array(self.harmonics) / _HARMONICS, 1)) * 2
-        return np.vstack([_NOISE, _SLOPE, *levels, *seasons]).T
+        return np.vstack([_NOISE, _SLOPE, _BEND, *levels, *seasons]).T
 
     def features(self, times: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         ones = np.ones((len(times), 1))
         seasons = (waves(times, *each) for each in zip(self.periods, self.harmonics, strict=True))
         slope = (times[:, None] - self.middle) * (3.5 / max(self.span, 8))
+        bend = (slope**2 - 1) * min(self.span / _LONG_ROWS, 1)  # in few rows, it is chance
         steps = times[:, None] >= np.array([time for time, _ in self.shifts])
         levels = [ones, 0 * ones, *[ones] * (self.levels - 1)]
-        return np.concatenate([*levels, *seasons, slope, ones, inputs, steps], axis=1)
+        return np.concatenate([*levels, *seasons, slope, ones, bend, inputs, steps], axis=1)
 
     def terms(self, values: np.ndarray) -> tuple[float, list[Term]]:
         """The noise variance and the terms, given the hyperparameters in natural units."""
         rest: Iterator[float] = iter(values.tolist())
-        noise, slope = next(rest) + _NOISE_FLOOR, next(rest)
+        noise, slope, bend = next(rest) + _NOISE_FLOOR, next(rest), next(rest)
         terms = [Term(slice(0, 2), np.full(2, next(rest)), 3**0.5 / next(rest), 2)]
         for start in range(2, self.levels + 1):
             terms.append(Term(slice(start, start + 1), np.array([next(rest)]), 1 / next(rest)))
@@ -92,7 +93,7 @@ class Prior(NamedTuple):
             columns = slice(start := terms[-1].columns.stop, start + 2 * count)
             variances = (2 * variance * shares[1:]).repeat(2)
             terms.append(Term(columns, variances, rate, 1, log_slopes.repeat(2)))
-        fixed = np.array([slope, *[1.0] * (1 + self.inputs), *(size for _, size in self.shifts)])
+        fixed = np.array([slope, 1, bend, *[1.0] * self.inputs, *(size for _, size in self.shifts)])
         return noise, [*terms, Term(slice(terms[-1].columns.stop, None), fixed, 0.0)]
 
     def tuned_terms(self) -> tuple[float, list[Term]]:
@@ -102,7 +103,7 @@ class Prior(NamedTuple):
     def parts(self) -> np.ndarray:
         """For each state, its component: the trend is 0, each period follows, then the inputs."""
         last, sizes = len(self.periods) + 1, [2 * count for count in self.harmonics]
-        sizes = [self.levels + 1, *sizes, 2, self.inputs, len(self.shifts)]
+        sizes = [self.levels + 1, *sizes, 3, self.inputs, len(self.shifts)]
         return np.repeat([*range(last), 0, last, 0], sizes)
 
 

@@ -13,7 +13,7 @@ from .views import Demand, Scale, View
 RECORDS = SHARED | {
     "SeriesTask": Record.of(Task, "time_kind zone input_kinds periods"),
     "Series": Record.of(Series, "name kept clock seen schedule inputs fit"),
-    "Clock": Record.of(Clock, "kind origin step year day_of_month slots"),
+    "Clock": Record.of(Clock, "kind origin step year day_of_month slots shuns_weekends"),
     "SeriesInputs": Record.of(Inputs, "columns codes centres scales"),
     "SeriesFit": Record.of(Fit, "views fence tracker demand floor"),
     "View": Record.of(View, "scale prior belief weight"),

@@ -84,5 +84,5 @@ def negative_evidence(
     pull = blas.dsyr(-1, weights, lower=True, a=inverse, overwrite_a=True)
     np.einsum("ii->i", pull)[:] /= 2
     by_lag = np.bincount(sample.places.ravel(), pull.T.ravel())
-    slopes = [values[0] * pull.trace(), values[1] * still[:, 0] @ pull @ still[:, 0]]
+    slopes = values[:3] * [pull.trace(), *(still[:, j] @ pull @ still[:, j] for j in (0, 2))]
     return weights @ z / 2 + volume, np.concatenate([slopes, np.array(moves) @ by_lag])

@@ -1,5 +1,6 @@
 """One series on a stream: rows in blocks, a review after each, and a tuning when one is due."""
 
+import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -10,17 +11,15 @@ from .._online.kept import BLOCK_ROWS, Kept
 from .._online.schedule import Schedule, rows_to_block_end
 from .._online.scoring import Errors
 from .._online.table import Table
+from . import shocks
 from .clock import Clock
 from .inputs import Inputs
 from .kalman import System
-from .shocks import SHIFT_ROWS
 from .tuning import Fit, errors_of, scored_by, tune
-from .views import Past, blended
+from .views import Past, stopped
 
 KEPT_ROWS = 8192  # the newest, and as many again sampled from all
 _PUZZLING_RUNS = (8, 64)  # of outliers, at which a tuning judges them at once
-_FEW_ROWS = 64  # whose errors may widen the intervals, but not narrow them
-_CANCELLED = 0.25  # of the variance, times a second view's weight: their errors partly cancel
 _MOST_SHIFTS = 16  # between tunings, since each adds a state
 
 
@@ -59,15 +58,27 @@ class Series(NamedTuple):
         after = known[known > np.max(known[rows.valid[known]], initial=-1)]
         return after + len(self.kept.lots) - rows.length
 
+    @property
+    def standstill(self) -> int:
+        """For how many rows it has stayed at one value, while those are left out as outliers."""
+        if len(doubted := self.doubted) < shocks.SHIFT_ROWS:
+            return 0
+        y = (rows := self.kept.rows).targets[:, 0]
+        return shocks.standstill(y[doubted], y[rows.valid & ~np.isnan(y)])
+
+    @property
+    def _room(self) -> int:
+        return rows_to_block_end(self.seen - self.schedule.start)
+
     def learn(self, task: Task, table: np.ndarray) -> "Series":
         """Rows of cells and a target, in order. A tuning that falls among them waits for all."""
-        ends_block = len(table) >= rows_to_block_end(self.seen)
+        ends_block = len(table) >= self._room
         if not self.fit or (
             ends_block and self.schedule.tuning_is_due(self.seen + len(table), None)
         ):
             return self._keeping(table, True).tuned(task)
         while len(table):
-            room = rows_to_block_end(self.seen)
+            room = self._room
             self, count, is_outdated = self._advanced(table[:room])
             table = table[count:]
             if is_outdated:
@@ -86,6 +97,11 @@ class Series(NamedTuple):
         self = self._replace(clock=clock, inputs=inputs, schedule=schedule)
         if not known.any():
             return self._replace(fit=None)
+        # What came before a launch says nothing of the rest, which is tuned as a new stream is.
+        places, y = np.flatnonzero(known), rows.targets[known, 0]
+        if idle := shocks.idle_rows(y):
+            self = self._replace(schedule=schedule._replace(start=int(rows.numbers[places[idle]])))
+            known[places[:idle]] = not shocks.has_launched(y, idle)
         past = self._past(rows).take(known)
         if task.periods is None:
             periods = clock.calendar(past.times[-1] - past.times[0] + 1)
@@ -99,15 +115,13 @@ class Series(NamedTuple):
         """The mean, the deviation and the quantiles, at rows of a time and inputs."""
         if not (fit := self.fit):
             return np.full((2 + len(levels), len(cells)), np.nan)
-        times, inputs, moments = *self._placed(cells), []
-        if fit.demand:  # whose errors are too far from normal for the tracker's factor
-            scale, (mean, variance) = fit.views[0].scale, fit.views[0].predict(times, inputs)
-            return fit.demand.described(scale.restored(mean), variance * scale.spread**2, levels)
-        share = 1 - _CANCELLED * (1 - fit.views[0].weight)
-        for view, factor in zip(fit.views, fit.tracker.calibration, strict=True):
-            mean, variance = view.predict(times, inputs)
-            moments.append((mean, variance * max(share * factor, self.seen < _FEW_ROWS)))
-        return blended(fit.views, moments, levels, fit.floor)
+        times, inputs = self._placed(cells)
+        described = functools.partial(fit.described, times, inputs, self.seen - self.schedule.start)
+        if not (count := self.standstill):
+            return described(levels[:, None])
+        since = self._past(self.kept.take(self.doubted[-count:]).rows)
+        ages = (times - since.times[0] + 1) / (np.ptp(since.times) + 1)
+        return stopped(described, levels[:, None], since.y[0], ages)
 
     def components(self) -> dict[str, np.ndarray]:
         """Of the kept rows. They add up to the values, also where the seasons multiply."""
@@ -166,7 +180,7 @@ class Series(NamedTuple):
             is_outdated = not self.fit.admits(table[before, -1])
             return self._keeping(table[:first], True)._replace(fit=fit), first, is_outdated
         self = self._keeping(table[:1], False)
-        self = self._shifted() if len(self.doubted) >= SHIFT_ROWS else self
+        self = self._shifted() if len(self.doubted) >= shocks.SHIFT_ROWS else self
         return self, 1, len(self.doubted) in _PUZZLING_RUNS
 
     def _filtered(self, fit: Fit, table: np.ndarray) -> tuple[Fit, Errors]:
@@ -182,7 +196,7 @@ class Series(NamedTuple):
     def _shifted(self) -> "Series":
         """Outliers in a row that miss alike are a new level, unless they are one stuck value."""
         assert self.fit
-        places, fit = self.doubted[-SHIFT_ROWS:], self.fit
+        places, fit = self.doubted[-shocks.SHIFT_ROWS :], self.fit
         table = self.kept.table.values[places, :-4]
         (times, inputs), y = self._placed(table[:, :-1]), table[:, -1]
         misses = [v.scale.standardised(y) - v.predict(times, inputs)[0] for v in fit.views]

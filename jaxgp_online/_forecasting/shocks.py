@@ -1,6 +1,7 @@
 """Telling a series' outliers and level shifts from its ordinary shocks."""
 
 import numpy as np
+from scipy.special import betaln
 
 from .._base.rows import Rows
 from .._online import outliers
@@ -9,7 +10,8 @@ from .._online.scoring import Errors
 from .views import Past
 
 SHIFT_ROWS = 3  # that a new level must last
-_DEVIATIONS = 5.0
+_DEVIATIONS, _CHANCE = 5.0, 1e-3
+_LARGEST_STEP = 3.0  # times the largest value; a sentinel lies beyond it, or has the other sign
 _LEAST_MISS = 0.05  # of a standardised series, for a row to be worth leaving out
 _MOST_COMPARED, _LARGEST_SEASON = 512, 1e3  # outliers; and spreads, beyond which lie sentinels
 
@@ -51,6 +53,25 @@ def shift_in(past: Past, steps: Errors, left_out: Errors) -> int | None:
     # A shift swells the fitted noise, so the usual score may well be under 1.
     usual = max(others[int(0.97 * len(others)) - 1] / 2.17**2, others[-10] / 8, 0.8)
     return row if scores[row] > _DEVIATIONS**2 * usual else None
+
+
+def idle_rows(y: np.ndarray) -> int:
+    """How many leading rows hold one value, as before a launch, or 0 if that may be routine."""
+    count = int(np.argmax(y != y[0]))
+    return count if count >= max(SHIFT_ROWS, np.sum(y[count:] == y[0])) else 0
+
+
+def has_launched(y: np.ndarray, idle: int) -> bool:
+    """Whether chance would not give the `idle` rows, at their value's share of the later ones."""
+    same, other = 1 + np.sum(y[idle:] == y[0]), 1 + np.sum(y[idle:] != y[0])
+    return other > SHIFT_ROWS and betaln(same + idle, other) - betaln(same, other) < np.log(_CHANCE)
+
+
+def standstill(doubted: np.ndarray, usual: np.ndarray) -> int:
+    """How many of the latest outliers repeat one value that a series could truly stop at."""
+    count = int(np.argmin(np.r_[doubted[::-1] == doubted[-1:], False]))
+    low, high = (_LARGEST_STEP * end(usual, initial=0) for end in (np.min, np.max))
+    return count if count >= SHIFT_ROWS and low <= doubted[-1] <= high else 0
 
 
 def _judged(

@@ -12,7 +12,7 @@ from .kalman import Belief, Block, System
 from .periods import with_found
 from .prior import Prior
 from .search import Sample, climb
-from .views import Demand, Past, Scale, View
+from .views import Demand, Past, Scale, View, blended
 
 _ROUNDS, _MOST_SHIFTS = 4, 8
 _MATERIAL_SHARE = 0.1  # of the squared errors, for new verdicts on outliers to need a new search
@@ -21,6 +21,8 @@ _COMMON_ZEROS, _FORESEEN_SHARE = 0.03, 0.75
 # log likelihood a row. Logs, whose trend is the bolder, give way to a small lead in all.
 _CLEAR_ROW_LEAD, _CLEAR_LEAD = 2.0, 12.0
 _LEAST_WEIGHT = 0.05
+_FEW_ROWS = 64  # whose errors may widen the intervals, but not narrow them
+_CANCELLED = 0.25  # of the variance, times a second view's weight: their errors partly cancel
 _NO_BELIEF = Belief.empty(0.0, 0)
 
 
@@ -34,6 +36,19 @@ class Fit(NamedTuple):
     @property
     def periods(self) -> tuple[float, ...]:
         return self.views[0].prior.periods
+
+    def described(
+        self, times: np.ndarray, inputs: np.ndarray, seen: int, levels: np.ndarray
+    ) -> np.ndarray:
+        """The mean, the deviation and the quantiles. `levels` has a column, or one for each row."""
+        if self.demand:  # whose errors are too far from normal for the tracker's factor
+            scale, (mean, variance) = self.views[0].scale, self.views[0].predict(times, inputs)
+            return self.demand.described(scale.restored(mean), variance * scale.spread**2, levels)
+        share, moments = 1 - _CANCELLED * (1 - self.views[0].weight), []
+        for view, factor in zip(self.views, self.tracker.calibration, strict=True):
+            mean, variance = view.predict(times, inputs)
+            moments.append((mean, variance * max(share * factor, seen < _FEW_ROWS)))
+        return blended(self.views, moments, levels, self.floor)
 
     def admits(self, y: np.ndarray) -> bool:
         """Whether it can describe these values. One that has seen no spread cannot."""

@@ -1,5 +1,6 @@
 """A series as one GP sees it, plain or in logs, and the distributions that its forecasts give."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +103,7 @@ class Demand(NamedTuple):
         chance = np.minimum(chance, mean) if self.is_whole else chance
         amount = mean / chance
         scatter = np.maximum((variance + mean**2) / chance - amount**2, 1e-3 * variance)
-        within = np.maximum(1 - (1 - levels[:, None]) / chance, 0)
+        within = np.maximum(1 - (1 - levels) / chance, 0)
         quantiles = gammaincinv(amount**2 / scatter, within) * scatter / amount
         quantiles = np.maximum(np.rint(quantiles), within > 0) if self.is_whole else quantiles
         return np.vstack([mean, np.sqrt(variance), quantiles])
@@ -110,7 +111,8 @@ class Demand(NamedTuple):
 
 def blended(views: tuple[View, ...], moments: list, levels: np.ndarray, floor: float) -> np.ndarray:
     """The mean, the deviation and the quantiles, where each quantile is the views' mean one."""
-    scores, shares = np.r_[_NODES, ndtri(levels)][:, None], _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+    scores = np.vstack([np.outer(_NODES, np.ones(levels.shape[1])), ndtri(levels)])
+    shares = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
     parts = (
         view.weight * view.scale.restored(mean + np.sqrt(variance) * scores)
         for view, (mean, variance) in zip(views, moments, strict=True)
@@ -118,3 +120,23 @@ def blended(views: tuple[View, ...], moments: list, levels: np.ndarray, floor: f
     nodes, quantiles = np.split(np.maximum(sum(parts), floor), [len(_NODES)])
     mean = shares @ nodes
     return np.vstack([mean, np.sqrt(shares @ (nodes - mean) ** 2), quantiles])
+
+
+def stopped(described: Callable, levels: np.ndarray, value: float, ages: np.ndarray) -> np.ndarray:
+    """A mixture of `value` and the series as `described`, for a stop that may have ended by then.
+
+    Half of all stops are for good, and the rest reach `ages` times their present age once in that
+    many (Gott, "Implications of the Copernican principle for our future prospects", 1993).
+    """
+    ended = np.maximum(1 - 1 / ages, 1e-9) / 2
+    (mean, deviation, *below), (_, _, *above) = (
+        described(shares.clip(1e-12, 1 - 1e-12))
+        for shares in (levels / ended, 1 - (1 - levels) / ended)
+    )
+    below, above = (
+        np.where(levels < ended, below, np.inf),
+        np.where(1 - levels < ended, above, -np.inf),
+    )
+    variance = ended * (deviation**2 + (1 - ended) * (mean - value) ** 2)
+    quantiles = np.clip(value, above, below)
+    return np.vstack([value + ended * (mean - value), np.sqrt(variance), quantiles])

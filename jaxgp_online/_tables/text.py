@@ -20,6 +20,7 @@ _ODD = re.compile(r"(?P<binary>[\x00-\x08])|[\ufffd\ufeff]")
 
 def read_lines(file: io.BufferedReader, encoding: str | None, note: Note) -> Iterator[str]:
     """The lines without their ends. The encoding is told from what `file` has in its buffer."""
+    text = None
     try:
         if file.peek().startswith(b"\x1f\x8b"):
             file = io.BufferedReader(gzip.GzipFile(fileobj=file), HEAD)  # type: ignore[type-var]
@@ -41,3 +42,6 @@ def read_lines(file: io.BufferedReader, encoding: str | None, note: Note) -> Ite
             yield from line.removesuffix("\n").strip("\ufeff").split("\ufeff")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise TableError("the gzip data is truncated or damaged; copy the file again") from error
+    finally:
+        if text is not None:
+            text.close()
