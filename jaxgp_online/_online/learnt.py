@@ -15,6 +15,7 @@ from .background import Job
 from .distribution import Distribution
 from .outliers import SENTINEL, ZEROS
 from .output import Output
+from .pending import with_pending_learnt
 from .schedule import rows_to_block_end
 from .sets import ORDERED, learn_set
 from .settings import BACKGROUND, Settings
@@ -160,7 +161,8 @@ class Learnt(NamedTuple):
 
     def restored(self) -> "Learnt":
         """As it comes out of a file."""
-        return self._replace(outputs=tuple(output.restored(self.task) for output in self.outputs))
+        outputs = (with_pending_learnt(output.indexed(), self.task) for output in self.outputs)
+        return self._replace(outputs=tuple(outputs))
 
     @property
     def _every_job(self) -> tuple[Job | None, ...]:

@@ -67,19 +67,6 @@ class Output(NamedTuple):
         entries = _entries(self.fit, rows.inputs, rows.numbers, rows.targets, rows.weights)
         return self._replace(neighbours=Neighbours.of(entries, rows.inputs.shape[1] + 1))
 
-    def restored(self, settings: Settings) -> "Output":
-        """As it comes out of a file.
-
-        An older one's predictions included its pending rows. So those are learnt as they were
-        then, when earlier rows did not hold back a swap.
-        """
-        output = self.indexed()._replace(pending=None)
-        if self.pending is None or self.fit is None:
-            return output if self.pending is None else output.learn(settings, self.pending)
-        output = output._replace(posterior=self.posterior.admitting("cautious", "unheld"))
-        output = output.learn(settings, self.pending)
-        return output._replace(posterior=output.posterior.admitting("unheld", "cautious"))
-
     def part(self, index: int) -> "Output":
         """What it has learnt of one of its targets."""
         width, one = self.kept.width, slice(index, index + 1)

@@ -1,7 +1,5 @@
 """A state of the core, called from Python by the quickest way for its model and the rows."""
 
-import copy
-import dataclasses
 import functools
 
 import jax
@@ -45,13 +43,6 @@ class Posterior:
     @property
     def half_life(self) -> float | None:
         return None if (rows := self.model.half_life) is None else float(rows)
-
-    def admitting(self, old: str, new: str) -> "Posterior":
-        """With the `new` rule for admission to its dictionary, if it has the `old` one."""
-        if getattr(self.model, "admission", None) != old:
-            return self
-        object.__setattr__(model := copy.copy(self.model), "admission", new)
-        return Posterior(dataclasses.replace(self.state, model=model))
 
     def forecast(self, X: np.ndarray) -> HostForecast:
         if isinstance(self._held, HostState):
