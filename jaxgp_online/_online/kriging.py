@@ -165,12 +165,10 @@ def _steadied(
     correction: Correction, near: Neighbourhoods, variance: np.ndarray, rows: Rows
 ) -> Correction:
     """With as much faith in the usual scatter, beside that of the neighbours, as suits `rows`."""
-
-    local, steady = (
-        correction._replace(prior_rows=each).apply(np, near, variance) for each in (0, 1e9)
-    )
-    squares, count = (rows.targets - local.mean) ** 2, near.weights.shape[1]
-    own, usual = (m.near + m.far + m.noise / rows.weights[:, None] for m in (local, steady))
+    extremes = np.array([0, 1e9])[:, None, None]  # both from one solve
+    moments = correction._replace(prior_rows=extremes).apply(np, near, variance)
+    squares, count = (rows.targets - moments.mean) ** 2, near.weights.shape[1]
+    own, usual = moments.near + moments.far + moments.noise / rows.weights[:, None]
 
     def loss(prior_rows: float) -> float:
         total = (count * own + prior_rows * usual) / (count + prior_rows)
