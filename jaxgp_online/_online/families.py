@@ -27,7 +27,8 @@ from .metric import Metric, unmixed
 
 _TILE = 256  # rows; every Gram matrix is made of these squares, so one shape is compiled
 
-# Takes the gradient of a Gram matrix to those of the vector and of the first rows.
+# Takes the gradient of a Gram matrix to those of the vector and of the first rows. For rows with
+# themselves, that gradient must be symmetric.
 PullBack = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
@@ -105,6 +106,8 @@ class MetricRBF:
         def pull_back(slope: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             pulls = slope * gram
             first, d_A = metric.pull_back(A, pulls @ V - (totals := pulls.sum(1))[:, None] * U)
+            if A is B:
+                return np.r_[totals.sum(), 2 * first], d_A
             second = metric.pull_back(B, pulls.T @ U - pulls.sum(0)[:, None] * V)[0]
             return np.r_[totals.sum(), first + second], d_A
 

@@ -62,7 +62,20 @@ class Hypers(NamedTuple):
 
 def inverse_factor(matrix: np.ndarray) -> np.ndarray:
     """W, lower triangular, with W'W the inverse of `matrix`."""
-    return lapack.dtrtri(np.linalg.cholesky(matrix).T, overwrite_c=True)[0].T
+    upper, failure = lapack.dpotrf(matrix.T)
+    if failure:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return _invert_in_place(upper.T)
+
+
+def _invert_in_place(lower: np.ndarray) -> np.ndarray:
+    """By halves, as products are three times as quick as LAPACK's routine, and free the GIL."""
+    if (half := len(lower) // 2) <= 32:
+        lower[:] = lapack.dtrtri(lower.T)[0].T
+    else:
+        first, second = _invert_in_place(lower[:half, :half]), _invert_in_place(lower[half:, half:])
+        lower[half:, :half] = second @ (lower[half:, :half] @ -first)
+    return lower
 
 
 def whitener_of(gram: np.ndarray) -> np.ndarray:
@@ -76,11 +89,14 @@ def exact_loss(hypers: Hypers, rows: Rows, plane: np.ndarray) -> tuple[float, np
     if rate:
         ages = rate * np.abs(rows.numbers[:, None] - rows.numbers)
         gram = gram * (fade := np.exp(-ages))
-    covariance = gram + slopes * plane @ plane.T
+    covariance = slopes * plane @ plane.T
+    covariance += gram
     covariance.flat[:: len(y) + 1] += hypers.noise / rows.weights + 1e-10 * covariance.diagonal()
     whitener = inverse_factor(covariance)
     weights = whitener.T @ (whitened := whitener @ y)
-    slope = (y.shape[1] / 2) * (whitener.T @ whitener) - (weights / 2) @ weights.T
+    slope = np.matmul(whitener.T, whitener, out=covariance)
+    slope *= y.shape[1] / 2
+    slope -= (weights / 2).dot(weights.T)
     d_levels = [
         noise * slope.diagonal() @ (1 / rows.weights),
         slopes * np.vdot(plane, slope @ plane),
