@@ -155,11 +155,8 @@ def _corrected(
     is_large = np.mean(own.residual**2 / np.mean(best.residual**2, axis=0)) < 1 - _LARGE_GAIN
     if gain > (SOME_LEAD if is_large else _CLEAR_LEAD):
         return full
-    levels = [fit._replace(correction=flat) for flat in flats]
-    for candidate, theirs in [(level, errors(level)) for level in levels] + [(full, own)] * (
-        gain > 0
-    ):
-        if lead(theirs, best, intervals=True) > _CLEAR_LEAD:
+    for candidate in [fit._replace(correction=flat) for flat in flats]:
+        if lead(theirs := errors(candidate), best, intervals=True) > _CLEAR_LEAD:
             fit, best = candidate, theirs
     return fit
 
