@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -10,12 +11,15 @@ import pytest
 jax.config.update("jax_enable_x64", True)
 if jax.__version_info__ < (0, 11):  # XLA's older emitters compile sooner
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+gc.set_threshold(50_000, 20, 100)  # tracing makes many objects, and few cycles
 
 SHARED = Path(__file__).parents[2] / "shared"
-# A size limit makes JAX lock the cache, so that no worker reads half of an entry.
-CACHE_OPTIONS = {
+COMPILE_OPTIONS = {
     "jax_persistent_cache_min_compile_time_secs": 0.2,
+    # A size limit makes JAX lock the cache, so that no worker reads half of an entry.
     "jax_compilation_cache_max_size": 2**32,
+    "jax_disable_most_optimizations": True,  # which halves the time
+    "jax_traceback_in_locations_limit": 0,
 }
 
 
@@ -25,18 +29,17 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = tempfile.mkdtemp()
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-    for name, value in CACHE_OPTIONS.items():
+    for name, value in COMPILE_OPTIONS.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
 
 
-@pytest.fixture(scope="module")
-def unoptimised():
-    """For a module whose programs take far longer to compile than to run. It halves that time."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
+@pytest.fixture
+def optimised():
+    """For a test whose programs take longer to run than to compile."""
     jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()  # or a later module's long stream could get a slow program
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,6 @@ from jax.flatten_util import ravel_pytree
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 KERNEL, NOISE = gp.kernels.RBF([1.0, 1.5, 2.0], 1.3), 0.1
 MODEL = gp.SOGP(KERNEL, NOISE, capacity=12)
 Z, TEST = np.random.default_rng(1).uniform(-2, 2, (2, 12, 3))

@@ -10,8 +10,6 @@ from jaxgp_online._base.rows import Rows
 from jaxgp_online._methods import Layout
 from jaxgp_online._tuning.reservoir import Reservoir
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 GRID = np.linspace(-18, 18, 25)[:, None]
 
 

@@ -27,8 +27,6 @@ from oracles import (
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 X, y = stream()
 X_TEST, _ = stream(20, seed=1)
 METHODS = ["sogp", "pog", "exact"]

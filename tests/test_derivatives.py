@@ -9,8 +9,6 @@ from oracles import MODELS, POSTERIORS, kept_rows, scanned, stream, updated
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 X, y = stream()
 
 

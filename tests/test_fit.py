@@ -12,8 +12,6 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 import jaxgp_online as gp
 from jaxgp_online.objectives import exact
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 MODEL = gp.SOGP(gp.kernels.RBF(3.0, 0.5), 1.0, capacity=12)
 LBFGS = optax.lbfgs()
 

@@ -357,5 +357,5 @@ def test_dated_inputs_are_looked_up_by_time():
     plain = fitted(y, X=X[:156].to_numpy()).forecast(12, X[156:].to_numpy())
     forecaster = fitted(y, X=X[::-1])
     assert_same(forecaster.forecast(12, X.sample(frac=1, random_state=0)), plain)
-    with pytest.raises(ValueError, match="lacks 2018-01-01.*reset_index"):
+    with pytest.raises(ValueError, match=r"lacks 2018-01-01.*reset_index"):
         forecaster.forecast(12, X[:12])

@@ -13,8 +13,6 @@ from scipy import stats
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 k = gp.kernels
 NOISE, GRADIENT_NOISE, ROWS = 0.01, 0.04, 16
 SLOPE = np.array([0.3, -0.2])

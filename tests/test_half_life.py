@@ -14,8 +14,6 @@ from oracles import (
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 both_methods = pytest.mark.parametrize("name", ["sogp-half-life", "pog-half-life"])
 X_TEST, _ = stream(20, seed=1)
 
@@ -85,6 +83,7 @@ def drifting(count=600):
     return X, np.sin(X[:, 0] + phase) + 0.1 * rng.normal(size=count)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("method", [gp.SOGP, gp.POG])
 def test_a_trained_half_life_is_within_two_percent_of_the_best_on_a_grid(method):
     model, rows = method(gp.kernels.RBF(1.5), 0.01, capacity=12, half_life=1.0), drifting()

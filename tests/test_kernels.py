@@ -10,8 +10,6 @@ from sklearn.gaussian_process import kernels as sk
 import jaxgp_online as gp
 from jaxgp_online import kernels as k
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(30, 3)), RNG.normal(size=(5, 3))
 SCALES = [0.5, 1.0, 2.0]

@@ -12,8 +12,6 @@ from scipy import stats
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 NOISE = 0.01
 TARGETS = {
     "student": [0.31, 0.7, -1.5, 4.0, 30.0, 1e4, 1e9],

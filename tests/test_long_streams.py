@@ -7,6 +7,8 @@ from oracles import MODELS, NOISE, dense_posterior, kept_rows, smse, stream, sur
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 X_TEST, _ = stream(500, seed=1)
 # (lengthscales, variance, noise variance), from `fit` with `objectives.exact` on the first 1,000
 # rows, standardised on the stream.

@@ -7,8 +7,6 @@ from oracles import dense_posterior
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 KERNEL, NOISE = gp.kernels.RBF([1.0, 1.5, 2.0], 1.3), 0.1
 MODELS = {
     "sogp": gp.SOGP(KERNEL, NOISE, capacity=12),
@@ -125,6 +123,7 @@ def test_a_sogp_shard_leaves_a_distant_region_alone():
     assert_close(posterior(gp.merge([busy, quiet])), posterior(quiet), 1e-7)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_four_sogp_shards_of_kin40k_come_close_to_one_stream(dataset):
     X, y, X_test, y_test = dataset("kin40k")
     X, X_test = ((part - X.mean(0)) / X.std(0) for part in (X, X_test))

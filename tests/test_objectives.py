@@ -11,8 +11,6 @@ from oracles import dense_log_likelihood
 import jaxgp_online as gp
 from jaxgp_online import objectives
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 # Three inputs with a lengthscale each, so that the kernel's derivative takes its matrix path.
 KERNEL = gp.kernels.RBF([1.0, 1.5, 2.0], 1.3)
 NOISE, CAPACITY, ROWS = 0.1, 12, 36

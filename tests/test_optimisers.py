@@ -6,8 +6,6 @@ from oracles import NOISE, dense_log_likelihood, stream, updated
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 X, y = stream()
 MODEL = gp.POG(gp.kernels.RBF(), 1.0, capacity=8)  # with 100 times the true noise
 LOOKAHEAD = optax.lookahead(optax.adam(0.1), sync_period=5, slow_step_size=0.5)

@@ -19,8 +19,6 @@ from oracles import (
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 X, y = stream(90)
 X_TEST, _ = stream(20, seed=1)
 SMOOTH = gp.kernels.RBF(1.5)  # so that several points can be redundant at once

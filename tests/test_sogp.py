@@ -17,8 +17,6 @@ from oracles import (
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 X, y = stream()
 X_TEST, _ = stream(20, seed=1)
 GRID = np.stack(np.meshgrid(*2 * [np.linspace(-3, 3, 6)]), -1).reshape(-1, 2)

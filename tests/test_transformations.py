@@ -16,8 +16,6 @@ from oracles import stream
 
 import jaxgp_online as gp
 
-pytestmark = pytest.mark.usefixtures("unoptimised")
-
 KERNEL, ROWS, STEP = gp.kernels.RBF(1.5), 9, 1e-4
 MODELS = {
     "sogp": gp.SOGP(KERNEL, 0.1, capacity=4),
