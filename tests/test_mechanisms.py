@@ -96,7 +96,7 @@ def test_the_correction_is_an_exact_gp_on_the_residuals():
     correction = Correction(Metric(0, 1), shapes, 0.1, trust, np.array([level]), 1e12, 0.0)
     result = correction.apply(np, near, np.zeros((1, 1)))
 
-    points, fitted, y, weights = (part[0] for part in near)
+    points, fitted, y, weights = (part[0] for part in near[:4])
     kernel = shapes[0] * kernels.Matern(1, nu=0.5) + shapes[1] * kernels.Matern(3**0.5, nu=1.5)
     kernel += shapes[2] * kernels.RBF(2**0.5)
     oracle = GaussianProcessRegressor(kernel, alpha=0.1 / weights, optimizer=None)
@@ -137,18 +137,21 @@ def test_a_left_out_prediction_is_that_of_a_regression_without_the_fold(ordered,
     rows = rows._replace(valid=np.arange(200) != 101)
 
     def ridge(learnt):
+        """Also the part of the last 10 inputs, which stand for the plane, in the mean and root."""
         design = rows.inputs.T * (rows.weights * learnt / 0.1)
-        covariance = np.linalg.inv(design @ rows.inputs + np.eye(30))
-        root = rows.inputs @ np.linalg.cholesky(covariance)
-        return HostForecast(rows.inputs @ covariance @ design @ rows.targets, np.ones(200), root)
+        root = np.linalg.inv(np.linalg.cholesky(design @ rows.inputs + np.eye(30))).T
+        weights, plane = root @ root.T @ design @ rows.targets, rows.inputs[:, 20:]
+        forecast = HostForecast(rows.inputs @ weights, np.ones(200), rows.inputs @ root)
+        return forecast, plane @ weights[20:], plane @ root[20:, 20:]
 
-    unseen = left_out(ridge(rows.valid), rows, 0.1, ordered=ordered)
-    expected = ridge(rows.valid & ~np.isin(np.arange(200), fold))
+    forecast, plane, plane_root = ridge(rows.valid)
+    unseen = left_out(forecast, plane_root, rows, 0.1, ordered=ordered)
+    expected, expected_plane, _ = ridge(rows.valid & ~np.isin(np.arange(200), fold))
     assert_allclose(unseen.mean[fold], expected.mean[fold], atol=1e-5)
     assert_allclose(unseen.variance[fold], expected.variance[fold], atol=1e-5)
-    assert_allclose(
-        unseen.fitted(np.array([100]), np.array([[3, 7]]))[0], expected.mean[[3, 7]], atol=1e-5
-    )
+    fitted, tilt = unseen.fitted(np.array([100]), np.array([[3, 7]]))[:, 0]
+    assert_allclose(fitted + tilt, expected.mean[[3, 7]], atol=1e-5)
+    assert_allclose(tilt, (expected_plane - plane)[[3, 7]], atol=1e-5)
 
 
 def test_the_paired_test_sees_a_small_gain_but_no_single_row_and_no_median():

@@ -89,7 +89,8 @@ class Trial(NamedTuple):
         """For a state that does not fade, and has learnt these rows and others."""
         rows = fit.prepared(cells, posterior.noise)
         forecast = posterior.forecast(fit.mapped(rows.inputs))
-        return cls(fit, posterior, rows, left_out(forecast, rows, posterior.noise, ordered=True))
+        unseen = left_out(forecast, rows.inputs[:, :0], rows, posterior.noise, ordered=True)
+        return cls(fit, posterior, rows, unseen)
 
     @property
     def errors(self) -> Errors:
@@ -175,7 +176,8 @@ def condition(
     unexplained = np.maximum(family.diagonal(vector, X)[0] - np.vecdot(own, own), 0)
     uncertain = np.matmul(features, deviation * root.T, out=design)
     forecast = HostForecast(deviation * own @ weights[:size], variance * unexplained, uncertain)
-    unseen = left_out(forecast, rows, noise, ordered=ordered)
+    tilts = features[:, size:] @ (deviation * root[size:, size:].T)
+    unseen = left_out(forecast, tilts, rows, noise, ordered=ordered)
     # The state takes the plane as known, so the calibration must make up for the doubt in it.
     doubt = np.vecdot(uncertain[:, size:], uncertain[:, size:]) / (forecast.variance + 1e-300)
     return Trial(

@@ -35,10 +35,9 @@ class Queries(NamedTuple):
         others = valid[index.nearest(points[queries], self.neighbours, starts, self.unseen.gap)]
         slots = np.column_stack([queries, others])
         parts = np.array_split(np.arange(len(queries)), 1 + len(queries) // 256)
-        fitted = np.concatenate([self.unseen.fitted(queries[i], slots[i]) for i in parts])
-        return Neighbourhoods(
-            points[slots], fitted, rows.targets[others], rows.weights[others]
-        ), slots
+        fitted, tilt = np.hstack([self.unseen.fitted(queries[i], slots[i]) for i in parts])
+        near = points[slots], fitted, rows.targets[others], rows.weights[others], tilt
+        return Neighbourhoods(*near), slots
 
 
 def local_loss(
@@ -59,7 +58,7 @@ def local_loss(
     noise = correction.noise / np.column_stack([weights, near.weights])
     gram[:, diagonal, diagonal] += noise + 1e-6 * correction.shapes.sum()
     fitted = near.fitted / correction.levels
-    residuals = np.concatenate([y[:, None], near.targets], 1) / correction.levels
+    residuals = (np.concatenate([y[:, None], near.targets], 1) - near.tilt) / correction.levels
     residuals -= correction.trust * fitted
     solved = np.linalg.solve(gram[:, 1:, 1:], np.concatenate([gram[:, :, :1], residuals], 2)[:, 1:])
     solved = np.pad(solved, ((0, 0), (1, 0), (0, 0)))

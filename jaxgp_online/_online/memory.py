@@ -75,16 +75,18 @@ def _likeliest_fade(settings: Settings, tuned: Tuned) -> tuple[float | None, flo
     lots = np.where(rows.valid, rng.random(rows.length) * (ages + 64), np.inf)
     some = np.argsort(lots)[: min(_SEARCHED_ROWS, rows.valid.sum())]
 
-    def climbed(half_life: float | None, evaluations: int) -> Hypers:
-        levels = np.r_[hypers.levels[:2], Hypers.centred(hypers.family, 1, half_life).levels[2]]
-        start = hypers._replace(levels=levels)
+    def climbed(half_life: float | None, evaluations: int, start: Hypers = hypers) -> Hypers:
+        levels = np.r_[start.levels[:2], Hypers.centred(start.family, 1, half_life).levels[2]]
+        start = start._replace(levels=levels)
         return climb(start, rows.take(some), problem.plane[some], evaluations, True)
 
     starts = (climbed(ages.max() * 4.0**power, 0) for power in range(-2, 6))
     if (best := min(starts, key=lambda each: each.loss)).loss > climbed(None, 0).loss - 1:
         return None, 0.0
     best = climbed(best.half_life, 20)
-    return best.half_life, (climbed(None, 15).loss - best.loss) / rows.targets.shape[1]
+    # A climb that has merely gone further is no evidence, so its end is also tried with no fade.
+    steady = min(climbed(None, 15).loss, climbed(None, 0, best).loss)
+    return best.half_life, (steady - best.loss) / rows.targets.shape[1]
 
 
 def outdoes(challenger: Tuned, incumbent: Tuned, margin: float) -> bool:

@@ -14,6 +14,7 @@ class Neighbourhoods(NamedTuple):
     fitted: Field  # the dictionary's means at those
     targets: Field  # of the neighbours alone
     weights: Field
+    tilt: Field = 0.0  # how the plane moves at the points, if the query is a row that is left out
 
 
 class Moments(NamedTuple):
@@ -48,7 +49,7 @@ class Correction(NamedTuple):
     def apply(self, xp: ModuleType, near: Neighbourhoods, variance: Field) -> Moments:
         """`variance` is the dictionary's at the queries, as a column."""
         count, signal = near.weights.shape[-1], self.shapes.sum()
-        gram, fitted = self.gram(xp, near.points), self.trust * near.fitted
+        gram, fitted = self.gram(xp, near.points), self.trust * near.fitted + near.tilt
         jitter, tiny = (1e-6, 1e-150) if gram.itemsize == 8 else (1e-4, 1e-18)
         noise = self.noise / near.weights + jitter * signal
         covariance = gram[:, 1:, 1:] + xp.eye(count, dtype=gram.dtype) * noise[..., None]

@@ -19,13 +19,19 @@ class Unseen(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray  # of the function
     slots: np.ndarray  # the rows that can serve as queries
-    # For some of those, the means at further rows for each, of the dictionary that lacks it.
+    # For some of those, and further rows for each: the means of the dictionary that lacks it, and
+    # stacked on them, how the plane moves without it.
     fitted: Callable[[np.ndarray, np.ndarray], np.ndarray]
     gap: int  # the rows, from a query on, that may not be its neighbours
 
 
-def left_out(forecast: HostForecast, rows: Rows, noise: float, *, ordered: bool) -> Unseen:
-    """In closed form, from the forecast of a state that has learnt the valid rows."""
+def left_out(
+    forecast: HostForecast, plane: np.ndarray, rows: Rows, noise: float, *, ordered: bool
+) -> Unseen:
+    """In closed form, from the forecast of a state that has learnt the valid rows.
+
+    `plane` is the part of the last columns of `forecast.uncertain` that is the plane's.
+    """
     size = min(_FOLD_ROWS, 1 + rows.length // 64) if ordered else 1
     scale = np.sqrt(rows.valid * rows.weights / noise)[:, None]
 
@@ -44,7 +50,8 @@ def left_out(forecast: HostForecast, rows: Rows, noise: float, *, ordered: bool)
 
     def fitted(queries: np.ndarray, slots: np.ndarray) -> np.ndarray:
         moves = roots[queries // size].mT @ pulls[queries // size]
-        return forecast.mean[slots] - forecast.uncertain[slots] @ moves
+        tilt = -plane[slots] @ moves[:, moves.shape[1] - plane.shape[1] :]
+        return np.array([forecast.mean[slots] - forecast.uncertain[slots] @ moves - tilt, tilt])
 
     variance = forecast.unexplained + np.abs(variance[: rows.length])
     gap = min(_GAP_ROWS, 1 + rows.length // 16) if ordered else 1
@@ -68,7 +75,7 @@ def replayed(empty: Posterior, rows: Rows) -> tuple[Posterior, Unseen]:
         for fold in np.unique(places := (queries - first) // _REPLAYED_FOLD_ROWS):
             X = rows.inputs[slots[places == fold].ravel()]
             means[places == fold] = posteriors[fold].means(X).reshape(-1, *means.shape[1:])
-        return means
+        return np.array([means, 0 * means])
 
     # The first rows met a state that knew nothing.
     slots = np.flatnonzero(rows.valid)
