@@ -1,4 +1,4 @@
-"""The forecaster's kernel: a line that may bend, levels that wander, seasons that drift, inputs and shifts.
+"""The forecaster's kernel: a bending line, wandering levels, drifting seasons, inputs and shifts.
 
 Its times are in steps, and its targets have a variance of about 1. The hyperparameters have fixed
 priors, which decide what a short series leaves open (after Corani, Benavoli and Zaffalon, 2021).
