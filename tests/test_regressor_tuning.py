@@ -181,13 +181,13 @@ def test_more_rows_than_the_reservoir_holds_are_all_learnt(call):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_time_input_is_followed_with_no_setting():
+def test_a_time_input_is_followed_with_no_setting_as_it_outgrows_the_dictionary():
     inputs, targets = wave(1500)
-    model, errors = regressor().partial_fit(inputs[:1200], targets[:1200]), []
-    for x, target in zip(inputs[1200:], targets[1200:], strict=True):
+    model, errors = regressor().partial_fit(inputs[:300], targets[:300]), []
+    for x, target in zip(inputs[300:], targets[300:], strict=True):
         errors.append(model.predict_one(x) - target)
         model.learn_one(x, target)
-    assert np.mean(np.square(errors)) < 3 * DEVIATION**2
+    assert np.square(errors).reshape(4, -1).mean(axis=1).max() < 3 * DEVIATION**2
 
 
 @pytest.mark.filterwarnings("error")

@@ -16,6 +16,7 @@ from ..kernels._units import centred, in_units_of
 from .baseline import Baseline, Trend, target_variance
 from .families import Family, GivenKernel, MetricRBF
 from .fit import Fit
+from .kept import are_sorted
 from .posterior import Posterior
 from .scoring import Errors
 from .search import Hypers, inverse_factor, pivots, whitener_of
@@ -25,6 +26,7 @@ from .unseen import Unseen, left_out, replayed
 _PIVOTED_ROWS = 2048
 _NOVELTY = (1e-9, 1e-3)  # the least and the most share of the prior's variance that earns a point
 _BLURRED_CELLS = 4096
+_END_POINTS = 4  # that an input needs, beside one for each lengthscale that it spans
 
 
 class Problem(NamedTuple):
@@ -126,17 +128,32 @@ def least_novelty(hypers: Hypers, X: np.ndarray) -> float:
     return float(np.clip(_NOVELTY[1] * hypers.noise / prior, *_NOVELTY))
 
 
-def choose_points(settings: Settings, problem: Problem, hypers: Hypers) -> np.ndarray:
+def most_points(settings: Settings, problem: Problem, hypers: Hypers, ordered: bool) -> int:
+    """A stream that moves along an input, such as time, must have room to go as far again.
+
+    Unless they fade, points that many rows have taught do not give way to new ones.
+    """
+    X = problem.rows.inputs[problem.rows.valid]
+    if not ordered or hypers.half_life or not (clocks := are_sorted(X)).any():
+        return settings.capacity
+    spans = np.ptp(X, axis=0) / hypers.family.lengthscales(hypers.vector, X.shape[1])
+    span = spans[clocks].max()
+    return round(settings.capacity * (_END_POINTS + span) / (_END_POINTS + 2 * span))
+
+
+def choose_points(settings: Settings, problem: Problem, hypers: Hypers, most: int) -> np.ndarray:
     rng, X = np.random.default_rng(settings.seed), problem.rows.inputs[problem.rows.valid]
     X = rng.permutation(X)[: max(_PIVOTED_ROWS, 2 * settings.capacity)]
-    return X[pivots(hypers, X, settings.capacity, least_novelty(hypers, X), rng)]
+    return X[pivots(hypers, X, most, least_novelty(hypers, X), rng)]
 
 
 def condition(
     settings: Settings, problem: Problem, hypers: Hypers, ordered: bool, tuned_points: Field = None
 ) -> Trial:
     """The dictionary's weights and the plane's slopes, by one ridge regression."""
-    points = choose_points(settings, problem, hypers) if tuned_points is None else tuned_points
+    if (points := tuned_points) is None:
+        most = most_points(settings, problem, hypers, ordered)
+        points = choose_points(settings, problem, hypers, most)
     (fit, rows, plane, variance, weight), (family, vector, levels, _) = problem, hypers
     size, deviation, slope = len(points), variance**0.5, np.exp(levels[1] / 2)
     whitener = whitener_of(family.gram(vector, points, points)[0])

@@ -10,7 +10,7 @@ from .._base.rows import Rows
 from .._features.encoding import varies
 from .._frames.cells import CATEGORY
 from ..kernels._base import finest_scale
-from .dictionary import Trial, can_be_searched, choose_points, condition
+from .dictionary import Trial, can_be_searched, choose_points, condition, most_points
 from .fit import Fit, Prediction
 from .kept import Kept, in_value_order, merged, repeats
 from .kriging import Queries, tune_correction
@@ -73,11 +73,12 @@ def tune(settings: Settings, kept: Kept, occasion: Occasion) -> Tuned:
     is_crowded = searches and cells.valid.sum() > 3 * settings.capacity
     if settings.method == "sogp" and (held.any() or is_crowded):
         some = cells.valid & ~held & are_recent(cells, hypers.half_life, HALF_LIVES_TUNED_ON)
-        points = choose_points(settings, problem, hypers)
+        most = most_points(settings, problem, hypers, occasion.ordered)
+        points = choose_points(settings, problem, hypers, most)
         moved, points = search_sparsely(
             hypers, points, problem.rows.take(some), problem.plane[some], rng
         )
-        is_full = len(points) == settings.capacity  # or else the new metric may need more points
+        is_full = len(points) == most  # or else the new metric may need more points
         sparse = condition(settings, problem, moved, occasion.ordered, points if is_full else None)
         trial = better_of(trial, sparse, held, SOME_LEAD).costed(cells)
     if occasion.old is not None:
