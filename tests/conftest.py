@@ -5,12 +5,14 @@ import tempfile
 from pathlib import Path
 
 import jax
+import jax.extend
 import numpy as np
 import pytest
 
 jax.config.update("jax_enable_x64", True)
-if jax.__version_info__ < (0, 11):  # XLA's older emitters compile sooner
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+if jax.__version_info__ < (0, 11):  # XLA's older emitters compile sooner, and in one piece
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", flags)
 gc.set_threshold(50_000, 20, 100)  # tracing makes many objects, and few cycles
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -32,6 +34,14 @@ def pytest_configure(config):
     for name, value in COMPILE_OPTIONS.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bounded_programs():
+    """Each compiled program holds memory maps, of which Linux allows a process 65,530."""
+    yield
+    if len(jax.extend.backend.get_backend().live_executables()) > 300:
+        jax.clear_caches()
 
 
 @pytest.fixture

@@ -108,9 +108,9 @@ def test_zeros_that_are_common_or_that_an_input_explains_are_real():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("call", ["fit", "partial_fit"])
-def test_rare_spikes_where_an_input_is_at_its_top_are_learnt(call):
-    X, y = rows(2000, seed=2)
+@pytest.mark.parametrize(("call", "seed"), [("fit", 2), ("partial_fit", 2), ("partial_fit", 4)])
+def test_rare_spikes_where_an_input_is_at_its_top_are_learnt(call, seed):
+    X, y = rows(2000, seed)
     is_top = X[:, 0] >= np.sort(X[:, 0])[-11]
     model = getattr(regressor(), call)(X, y + 20 * is_top)
     queries = np.column_stack([np.full(50, np.median(X[is_top, 0])), X_TEST[:50, 1]])

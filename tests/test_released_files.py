@@ -254,6 +254,7 @@ def test_a_draw_is_the_same_function():
     assert_close(released("v1/draw.pkl.gz")(INPUTS), EXPECTED["draw"])
 
 
+@pytest.mark.usefixtures("optimised")  # as the release was, since the order of sums shows
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_closely_spaced_points_keep_their_precision(dtype):
     with jax.enable_x64(dtype == "float64"):

@@ -82,8 +82,10 @@ def whitener_of(gram: np.ndarray) -> np.ndarray:
     return inverse_factor(gram + np.diag(nugget(np.float64) * gram.diagonal() + 1e-150))
 
 
-def exact_loss(hypers: Hypers, rows: Rows, plane: np.ndarray) -> tuple[float, np.ndarray]:
-    """The negative log marginal likelihood, less its constant, and its gradient."""
+def exact_loss(
+    hypers: Hypers, rows: Rows, plane: np.ndarray, with_gradient: bool = True
+) -> tuple[float, np.ndarray]:
+    """The negative log marginal likelihood, less its constant, and its gradient or else zeros."""
     y, (noise, slopes, rate) = rows.targets, np.exp(hypers.levels)
     gram, pull_back = hypers.family.gram(hypers.vector, rows.inputs, rows.inputs)
     if rate:
@@ -94,6 +96,9 @@ def exact_loss(hypers: Hypers, rows: Rows, plane: np.ndarray) -> tuple[float, np
     covariance.flat[:: len(y) + 1] += hypers.noise / rows.weights + 1e-10 * covariance.diagonal()
     whitener = inverse_factor(covariance)
     weights = whitener.T @ (whitened := whitener @ y)
+    value = np.sum(whitened**2) / 2 - y.shape[1] * np.log(whitener.diagonal()).sum()
+    if not with_gradient:
+        return value, np.zeros(len(hypers.vector) + 3)
     slope = np.matmul(whitener.T, whitener, out=covariance)
     slope *= y.shape[1] / 2
     slope -= (weights / 2).dot(weights.T)
@@ -102,7 +107,6 @@ def exact_loss(hypers: Hypers, rows: Rows, plane: np.ndarray) -> tuple[float, np
         slopes * np.vdot(plane, slope @ plane),
     ]
     d_levels.append(-np.vdot(slope, gram * ages) if rate else 0)
-    value = np.sum(whitened**2) / 2 - y.shape[1] * np.log(whitener.diagonal()).sum()
     return value, np.r_[pull_back(slope * fade if rate else slope)[0], d_levels]
 
 
@@ -145,7 +149,7 @@ def climb(start: Hypers, rows: Rows, plane: np.ndarray, evaluations: int, fades:
     spread = np.r_[start.family.spread, _LEVEL_SPREAD, _LEVEL_SPREAD, np.inf]
 
     def loss(move: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = exact_loss(start.moved(move), rows, plane)
+        value, slope = exact_loss(start.moved(move), rows, plane, evaluations > 0)
         slope[-1] *= fades
         scores = (offset + move) / spread
         return value + scores @ scores / 2, slope + scores / spread

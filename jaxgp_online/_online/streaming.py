@@ -7,6 +7,7 @@ import numpy as np
 from .._base.blas import one_blas_thread
 from . import memory
 from .kept import BLOCK_ROWS, newest_count
+from .outliers import SENTINEL, ZEROS
 from .output import Output
 from .schedule import UNTUNED_ROWS, Schedule, rows_to_block_end
 from .screening import Occasion
@@ -100,7 +101,9 @@ def adopted(output: Output, settings: Settings, tuned: Tuned) -> Output:
     judged = before.valid[before.numbers >= rows.numbers[0] - 2 * memory.UNSURE_ROWS]
     outliers = max(output.outliers - int(np.sum(~judged)), 0) + int(np.sum(~rows.valid))
     new = output._replace(kept=kept, fit=fit, posterior=trial.posterior, tracker=tracker)
-    new = new._replace(fence=fence, outliers=outliers).indexed()
+    # Rows that have proved honest are worth no warning, if it is not given yet.
+    alarms = tuple(each for each in output.alarms if outliers or each not in (SENTINEL, ZEROS))
+    new = new._replace(fence=fence, outliers=outliers, alarms=alarms).indexed()
     is_sure = rows.length >= _LEAST_JUDGED_ROWS or output.seen == output.schedule.streamed_from
     return alarmed(new, fence.alarms(rows, trial.errors.residual)) if fence and is_sure else new
 

@@ -156,10 +156,14 @@ def _corrected(
     is_large = np.mean(own.residual**2 / np.mean(best.residual**2, axis=0)) < 1 - _LARGE_GAIN
     if gain > (SOME_LEAD if is_large else _CLEAR_LEAD):
         return full
+    rivals = [best]
     for candidate in [fit._replace(correction=flat) for flat in flats]:
-        if lead(theirs := errors(candidate), best, intervals=True) > _CLEAR_LEAD:
+        rivals.append(theirs := errors(candidate))
+        if lead(theirs, best, intervals=True) > _CLEAR_LEAD:
             fit, best = candidate, theirs
-    return fit
+    # A few large errors blur a test of means. A test of densities sees past them.
+    is_best = gain > 0 and min(lead(own, each, intervals=True) for each in rivals) > _CLEAR_LEAD
+    return full if is_best else fit
 
 
 def _link(fit: Fit, cells: Rows, prediction: Prediction, searches: bool) -> Link:
