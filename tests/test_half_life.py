@@ -83,14 +83,13 @@ def drifting(count=600):
     return X, np.sin(X[:, 0] + phase) + 0.1 * rng.normal(size=count)
 
 
-@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("method", [gp.SOGP, gp.POG])
 def test_a_trained_half_life_is_within_two_percent_of_the_best_on_a_grid(method):
     model, rows = method(gp.kernels.RBF(1.5), 0.01, capacity=12, half_life=1.0), drifting()
     grid = np.geomspace(10, 10_000, 25)
     best = max(gp.objectives.prequential(model.replace(half_life=h), *rows) for h in grid)
     for start in grid[[0, -1]]:
-        options = {"fixed": ("kernel", "noise_variance"), "train_half_life": True}
+        options = {"fixed": ("kernel", "noise_variance"), "train_half_life": True, "steps": 50}
         trained, history = gp.fit(model.replace(half_life=start), *rows, **options)
         assert history.model.half_life[0] == pytest.approx(start)
         assert history.objective[0] < best - 0.1  # so there is something to learn
