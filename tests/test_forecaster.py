@@ -325,6 +325,43 @@ def test_a_series_that_stops_is_forecast_to_stay_and_may_return(rows, is_streame
     np.testing.assert_allclose(table["mean"], returned * TRUTH[156:], rtol=0.05)
 
 
+WEEKLY = {
+    "closed at weekends": (STEPS % 7 < 5) * (100 + 5 * noise()),
+    "a wide season": 100 + 40 * np.sin(STEPS * 2 * np.pi / 7) + 5 * noise(),
+    "counts": np.random.default_rng(0).poisson(20, 168),
+}
+
+
+@pytest.mark.parametrize("rows", [5, 40])
+@pytest.mark.parametrize("name", WEEKLY)
+def test_a_stop_is_seen_through_a_season_however_the_rows_come(name, rows):
+    y = np.r_[WEEKLY[name], np.zeros(rows)]
+    for forecaster in learnt(y, False), learnt(y, True), fitted(y[:168]).partial_fit(y[168:]):
+        with pytest.warns(UserWarning, match="one number"):
+            table = forecaster.forecast(14)
+        assert not table["q0.5"].any() and table["q0.975"].max() > WEEKLY[name].mean()
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_two_odd_rows_at_the_end_are_no_new_level_yet(is_streamed):
+    y = WEEKLY["a wide season"]
+    with pytest.warns(UserWarning, match="left out as an outlier"):
+        assert miss(learnt(np.r_[y[:152], y[152:154] - 70], is_streamed), y[154:]) < 8
+
+
+def test_a_short_rise_is_not_taken_for_exponential_growth():
+    assert fitted(3.0 * np.arange(1, 11)).forecast(30)["q0.5"][-1] == pytest.approx(120, rel=0.15)
+    with pytest.warns(UserWarning, match="passes 10 times the largest"):
+        fitted(1.3 ** STEPS[:20]).forecast(30)
+
+
+def test_an_input_that_has_never_varied_is_warned_of():
+    forecaster = fitted(TRUTH + noise(), X=np.full(168, 5.0))
+    forecaster.forecast(2, [5, 5])
+    with pytest.warns(UserWarning, match="never varied"):
+        forecaster.forecast(2, [5, 4])
+
+
 @pytest.mark.parametrize("sentinel", [-99, 9999])
 def test_a_stuck_sentinel_is_no_stop(sentinel):
     y = np.where(STEPS < 150, TRUTH + noise(), sentinel)[:156]
@@ -351,11 +388,16 @@ def test_a_long_trend_may_bend(bend):
     assert miss(fitted(truth[:600] + 0.3 * noise(600)), truth[600:]) < 0.3
 
 
-def test_dated_inputs_are_looked_up_by_time():
-    X = pd.DataFrame({"price": noise(seed=1)}, MONTHS)
-    y = pd.Series(TRUTH + 3 * X["price"] + noise(), MONTHS)[:156]
+@pytest.mark.parametrize(
+    "index", [MONTHS, MONTHS.to_period("M"), MONTHS.strftime("%Y-%m-%d"), MONTHS.date]
+)
+def test_dated_inputs_are_looked_up_by_time(index):
+    X = pd.DataFrame({"price": noise(seed=1)}, index)
+    y = pd.Series(TRUTH + 3 * noise(seed=1) + noise(), MONTHS)[:156]
     plain = fitted(y, X=X[:156].to_numpy()).forecast(12, X[156:].to_numpy())
     forecaster = fitted(y, X=X[::-1])
     assert_same(forecaster.forecast(12, X.sample(frac=1, random_state=0)), plain)
     with pytest.raises(ValueError, match=r"lacks 2018-01-01.*reset_index"):
         forecaster.forecast(12, X[:12])
+    with pytest.raises(ValueError, match=r"set_index\('index'\)"):
+        fitted(y, X=X[:156].reset_index())

@@ -229,5 +229,4 @@ def _plot(options: argparse.Namespace, forecaster: OnlineGPForecaster, X: Any, n
         gp.plot.forecast(forecaster, options.horizon, X=X, series=name, ax=ax)
         ax.set_xlabel(printable(names.get("time", "step")), parse_math=False)
         ax.set_ylabel(printable(names["target"]), parse_math=False)
-        ax.set_title("" if name is None else printable(str(name)), parse_math=False)
     figure.savefig(options.plot)

@@ -22,7 +22,7 @@ from . import series_rows
 from .series_rows import COUNTED, UNCHANGED
 
 MOST_HORIZON, MOST_FORECASTS = 100_000, 20_000_000  # for one series, and for all
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS, _WILD_GROWTH = 4096, 10
 
 Columnar = dict[str, np.ndarray]
 
@@ -89,14 +89,15 @@ class OnlineGPForecaster:
         count = horizon * len(panel.series)
         inputs = series_rows.read_known_inputs(X, panel.inputs, count)[0]
         ahead = times_ahead(self, horizon)
-        inputs = series_rows.matched(inputs, X, np.concatenate([*ahead.values()]), panel.task)
+        wanted = np.concatenate([*ahead.values()])
+        inputs = series_rows.matched(inputs, X, wanted, panel.task, panel.way)
         if len(inputs) not in (horizon, count):
             raise ValueError(
                 f"X has {len(inputs)} rows, but needs one for each of the {horizon} step(s)"
                 + f", or {count}: those of each series in turn" * (count > horizon)
                 + "."
             )
-        _warn_of_doubts(panel, inputs := inputs.reshape(len(inputs) // horizon, horizon, -1))
+        inputs = inputs.reshape(len(inputs) // horizon, horizon, -1)
         names, tables = ["mean", "std", *(f"q{level!r}" for level in levels.tolist())], []
         with one_blas_thread():
             for index, one in enumerate(panel.series.values()):
@@ -104,6 +105,7 @@ class OnlineGPForecaster:
                 chunks = (cells[i : i + _CHUNK_ROWS] for i in range(0, horizon, _CHUNK_ROWS))
                 values = np.hstack([one.forecast(chunk, levels) for chunk in chunks])
                 tables.append({"time": times, **dict(zip(names, values, strict=True))})
+        _warn_of_doubts(panel, inputs, tables)
         return _stacked(panel, tables)
 
     def components(self) -> Columnar:
@@ -167,7 +169,7 @@ class OnlineGPForecaster:
             zone = zone or series_rows.zone_of(time)
         inputs, columns = series_rows.read_known_inputs(X, old and old.inputs, len(values))
         task = Task(COUNTED if kind == UNKNOWN else kind, zone, columns.kinds, periods)
-        inputs = inputs if time is None else series_rows.matched(inputs, X, times, task)
+        inputs = inputs if time is None else series_rows.matched(inputs, X, times, task, way)
         groups: dict[Hashable, np.ndarray] = (
             {None: np.arange(len(values))} if series is None else series_rows.read_groups(series)
         )
@@ -251,18 +253,18 @@ def _checked_levels(quantiles: Sequence[float]) -> np.ndarray:
     return levels.astype(float)
 
 
-def _warn_of_doubts(panel: Panel, inputs: np.ndarray) -> None:
+def _warn_of_doubts(panel: Panel, inputs: np.ndarray, tables: list[Columnar]) -> None:
     doubts: dict[str, list[Hashable]] = {}
-    for index, one in enumerate(panel.series.values()):
+    for index, (one, table) in enumerate(zip(panel.series.values(), tables, strict=True)):
         cells, doubt = inputs[index % len(inputs)], None
         if not (one.fit and one.inputs):
             doubt = "There are no values yet, so the forecast is NaN"
         elif one.seen < 3:
             doubt = "Under three rows show neither a step nor a spread, so both are guesses"
-        elif one.standstill:
+        elif len(one.standstill):
             doubt = (
-                "The latest values are one number, far from the rest. The median stays there, and "
-                "the interval allows for a return. If a sensor is stuck, make those values NaN"
+                "The latest values have stopped at one number. The median stays there, and the "
+                "interval allows for a return. If a sensor is stuck, make those values NaN"
             )
         elif len(one.doubted):
             doubt = (
@@ -271,6 +273,10 @@ def _warn_of_doubts(panel: Panel, inputs: np.ndarray) -> None:
             )
         elif one.inputs.unknown(cells).any() or np.isnan(cells[:, _numeric(one)]).any():
             doubt = "X has values that are missing or were never learnt; they count as the average"
+        elif one.first_varies(cells):
+            doubt = "X changes an input that has never varied, so its effect is unknown"
+        elif np.abs(table["mean"]).max() > _WILD_GROWTH * np.nanmax(abs(one.values)) > 0:
+            doubt = f"The forecast passes {_WILD_GROWTH} times the largest value, if a trend lasts"
         if doubt:
             doubts.setdefault(doubt, []).append(one.name)
     for doubt, names in doubts.items():

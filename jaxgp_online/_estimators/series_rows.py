@@ -17,7 +17,6 @@ from .._frames.text_column import BadCell
 
 COUNTED = "counted"  # the kind of time of rows that were given none
 MOST_INPUTS = 64
-_DATED_INDEXES = ("DatetimeIndex", "PeriodIndex")
 UNCHANGED = "The forecaster is as it was before this call."
 
 
@@ -60,7 +59,7 @@ def own_times(y: Data) -> Data:
         is_run = type(index).__name__ != "RangeIndex" and (np.diff(index) == 1).all()
         return index if index.name is not None or (is_run and len(index) > 1) else None
     is_text = len(index) and isinstance(index[0], str)
-    return None if is_text and _read("time", list(index[:99]), UNKNOWN)[1] == CATEGORY else index
+    return None if is_text and _kind_of(index) == CATEGORY else index
 
 
 def zone_of(time: Data) -> str:
@@ -101,14 +100,21 @@ def read_known_inputs(X: Data, columns: Columns | None, count: int) -> tuple[np.
         raise ValueError(
             f"X has {columns.width:,} columns, but the limit is {MOST_INPUTS}. Select some."
         )
+    if DATE in columns.kinds:
+        name = columns.keys[columns.kinds.index(DATE)]
+        raise ValueError(
+            f"The input {name!r} holds dates. If they date X's rows, make them its index, with "
+            f"`X.set_index({name!r})`; or else leave them out, or turn them into numbers."
+        )
     return cells, columns
 
 
-def matched(cells: np.ndarray, X: Data, times: np.ndarray, task: Task) -> np.ndarray:
+def matched(cells: np.ndarray, X: Data, times: np.ndarray, task: Task, way: str) -> np.ndarray:
     """The `cells` of `X` at each of these times, if a pandas index dates its rows."""
-    if task.time_kind != DATE or type(getattr(X, "index", None)).__name__ not in _DATED_INDEXES:
+    index = getattr(X, "index", None)
+    if task.time_kind != DATE or getattr(index, "nlevels", 0) != 1 or _kind_of(index) != DATE:
         return cells
-    own = read_times(X.index, DATE, "")[0]
+    own = read_times(index, DATE, way)[0]
     if np.array_equal(own, times):
         return cells
     order = np.argsort(own)
@@ -146,6 +152,10 @@ def read_periods(periods: Any) -> tuple[tuple[float, bool], ...] | None:
     if len(read) > 2 * MOST_PERIODS:
         raise ValueError(f"There are {len(read)} periods, but the limit is {2 * MOST_PERIODS}.")
     return tuple(read)
+
+
+def _kind_of(index: Data) -> str:
+    return _read("time", index[:99].to_series(), UNKNOWN)[1]
 
 
 def _single(name: str, values: Data) -> Data:

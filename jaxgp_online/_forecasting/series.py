@@ -51,6 +51,11 @@ class Series(NamedTuple):
         return self.kept.table.values[-1:, 0].copy()
 
     @property
+    def values(self) -> np.ndarray:
+        """Those of the kept rows."""
+        return self.kept.table.values[:, self.kept.width]
+
+    @property
     def doubted(self) -> np.ndarray:
         """The places in `kept` of the latest values, if those are being left out as outliers."""
         rows = self.kept.take(slice(-BLOCK_ROWS, None)).rows
@@ -59,12 +64,19 @@ class Series(NamedTuple):
         return after + len(self.kept.lots) - rows.length
 
     @property
-    def standstill(self) -> int:
-        """For how many rows it has stayed at one value, while those are left out as outliers."""
-        if len(doubted := self.doubted) < shocks.SHIFT_ROWS:
-            return 0
-        y = (rows := self.kept.rows).targets[:, 0]
-        return shocks.standstill(y[doubted], y[rows.valid & ~np.isnan(y)])
+    def standstill(self) -> np.ndarray:
+        """The places in `kept` of the latest values, if it has stopped at one.
+
+        Either the run is too long for this series, or the fit found enough of it to be outliers.
+        """
+        if np.ptp(self.values[-2:]) > 0 or np.isnan(self.values).all():
+            return np.zeros(0, int)
+        places = np.flatnonzero(~np.isnan(self.values))
+        y, valid = self.values[places], self.kept.rows.valid[places]
+        is_stop = (still := shocks.still_rows(y, valid)) and (
+            np.sum(~valid[-still:]) >= shocks.SHIFT_ROWS or shocks.has_stopped(y, still)
+        )
+        return places[-still:] if is_stop else places[:0]
 
     @property
     def _room(self) -> int:
@@ -86,6 +98,8 @@ class Series(NamedTuple):
             if count == room:
                 self = self._reviewed()
                 self = self.tuned(task) if self.schedule.tuning_is_due(self.seen, None) else self
+        if len(stop := self.standstill) and self.kept.take(stop).rows.valid.any():
+            return self.tuned(task)
         return self
 
     def tuned(self, task: Task) -> "Series":
@@ -102,6 +116,8 @@ class Series(NamedTuple):
         if idle := shocks.idle_rows(y):
             self = self._replace(schedule=schedule._replace(start=int(rows.numbers[places[idle]])))
             known[places[:idle]] = not shocks.has_launched(y, idle)
+        if len(stop := self.standstill) and known[: stop[0]].any():
+            known[stop] = False
         past = self._past(rows).take(known)
         if task.periods is None:
             periods = clock.calendar(past.times[-1] - past.times[0] + 1)
@@ -117,11 +133,17 @@ class Series(NamedTuple):
             return np.full((2 + len(levels), len(cells)), np.nan)
         times, inputs = self._placed(cells)
         described = functools.partial(fit.described, times, inputs, self.seen - self.schedule.start)
-        if not (count := self.standstill):
+        if not len(stop := self.standstill):
             return described(levels[:, None])
-        since = self._past(self.kept.take(self.doubted[-count:]).rows)
+        since = self._past(self.kept.take(stop).rows)
         ages = (times - since.times[0] + 1) / (np.ptp(since.times) + 1)
         return stopped(described, levels[:, None], since.y[0], ages)
+
+    def first_varies(self, inputs: np.ndarray) -> bool:
+        """Whether these rows change an input that has had one value."""
+        earlier = self.kept.table.values[:, 1 : self.kept.width]
+        low, high = np.fmin.reduce(earlier), np.fmax.reduce(earlier)
+        return bool(np.any((low == high) & (abs(inputs - low) > 0)))
 
     def components(self) -> dict[str, np.ndarray]:
         """Of the kept rows. They add up to the values, also where the seasons multiply."""
@@ -171,6 +193,8 @@ class Series(NamedTuple):
         fit, errors = self._filtered(self.fit, table[known])
         rows = Rows.of(table[known, :0], table[known, -1:])
         suspects = self.fit.fence.suspects(rows, Errors(*np.array(errors)[..., None]))
+        if len(stop := self.standstill):
+            suspects[0] |= table[known[0], -1] == self.values[stop[-1]]
         if not suspects.any():
             is_outdated = not self.fit.admits(table[known, -1])
             return self._keeping(table, True)._replace(fit=fit), len(table), is_outdated

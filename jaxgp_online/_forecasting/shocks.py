@@ -44,7 +44,7 @@ def outliers_in(
 def shift_in(past: Past, steps: Errors, left_out: Errors) -> int | None:
     """The row at which the level most clearly steps, if that is no spike, and no common event."""
     count = np.cumsum(past.valid)
-    may_step = past.valid & (count > SHIFT_ROWS) & (count <= count[-1] - SHIFT_ROWS + 1)
+    may_step = past.valid & (count > SHIFT_ROWS) & (count < count[-1])
     scores = np.where(may_step & (np.diff(past.times, prepend=0) > 0), steps.scores, 0)
     row = int(scores.argmax())
     others = np.sort(np.delete(scores, slice(max(row - 2, 0), row + 3)))
@@ -63,15 +63,29 @@ def idle_rows(y: np.ndarray) -> int:
 
 def has_launched(y: np.ndarray, idle: int) -> bool:
     """Whether chance would not give the `idle` rows, at their value's share of the later ones."""
-    same, other = 1 + np.sum(y[idle:] == y[0]), 1 + np.sum(y[idle:] != y[0])
-    return other > SHIFT_ROWS and betaln(same + idle, other) - betaln(same, other) < np.log(_CHANCE)
+    return np.sum(y[idle:] != y[0]) >= SHIFT_ROWS and _is_no_chance(idle, y[idle:] == y[0])
 
 
-def standstill(doubted: np.ndarray, usual: np.ndarray) -> int:
-    """How many of the latest outliers repeat one value that a series could truly stop at."""
-    count = int(np.argmin(np.r_[doubted[::-1] == doubted[-1:], False]))
+def still_rows(y: np.ndarray, valid: np.ndarray) -> int:
+    """How many of the last rows repeat one value that a series could truly stop at."""
+    count = int(np.argmax(y[::-1] != y[-1]))
+    if count < SHIFT_ROWS or not len(usual := y[:-count][valid[:-count]]):
+        return 0
     low, high = (_LARGEST_STEP * end(usual, initial=0) for end in (np.min, np.max))
-    return count if count >= SHIFT_ROWS and low <= doubted[-1] <= high else 0
+    return count if low <= y[-1] <= high else 0
+
+
+def has_stopped(y: np.ndarray, still: int) -> bool:
+    """Whether neither routine nor chance would give the last `still` rows, by earlier repeats."""
+    repeats = np.diff(y[:-still]) == 0
+    edges = np.flatnonzero(np.r_[True, ~repeats, True])
+    routine = np.diff(edges) * np.where(y[edges[:-1]] == y[-1], 2, 1)  # a closing may lengthen
+    return still > routine.max() and _is_no_chance(still - 1, repeats)
+
+
+def _is_no_chance(run: int, trials: np.ndarray) -> bool:
+    hits, misses = 1 + trials.sum(), 1 + np.sum(~trials)
+    return betaln(hits + run, misses) - betaln(hits, misses) < np.log(_CHANCE)
 
 
 def _judged(

@@ -67,7 +67,7 @@ def tune(past: Past, lots: np.ndarray, periods: tuple, finds: bool) -> tuple[Fit
     prior = Prior.of(times, periods, inputs.shape[1])
     for _ in range(_ROUNDS):
         views = _searched(prior, past, lots, takes_logs=not is_demand)
-        views[0], blocks, left_out = _with_shifts(views[0], past, _MOST_SHIFTS * (not is_demand))
+        views[0], left_out = _with_shifts(views[0], past, _MOST_SHIFTS * (not is_demand))
         amounts = y / views[0].scale.spread if is_demand else None
         are_out, fence = shocks.outliers_in(past, left_out, periods, amounts)
         are_changed, past = are_out == past.valid, past._replace(valid=~are_out)
@@ -77,10 +77,8 @@ def tune(past: Past, lots: np.ndarray, periods: tuple, finds: bool) -> tuple[Fit
     # The last verdicts came after the last search, and the other view may not suit them.
     views = [views[0]._replace(weight=1.0)] if has_shifted else views
     past = past._replace(valid=past.valid & np.all([v.scale.supports(y) for v in views], axis=0))
-    if are_changed.any():
-        views[0], blocks = views[0].restarted(times[0]).after(*past)
-    errors = [errors_of(blocks)]
-    for index, view in enumerate(views[1:], 1):
+    errors = []
+    for index, view in enumerate(views):
         views[index], blocks = view.restarted(times[0]).after(*past)
         errors.append(errors_of(blocks))
     # The first rows are predicted by the prior alone, and say nothing of the intervals.
@@ -145,8 +143,8 @@ def _searched(prior: Prior, past: Past, lots: np.ndarray, takes_logs: bool) -> l
     return [views[0]._replace(weight=1 - share), views[1]._replace(weight=share)]
 
 
-def _with_shifts(view: View, past: Past, most: int) -> tuple[View, list[Block], Errors]:
-    """The view after these rows, with any shifts that they show, and its left-out errors."""
+def _with_shifts(view: View, past: Past, most: int) -> tuple[View, Errors]:
+    """The view with any shifts that these rows show, and its left-out errors."""
     while True:
         view, blocks = view.restarted(past.times[0]).after(*past)
         _, left_out, steps = System.of(view.prior).diagnose(blocks, past.valid)
@@ -154,5 +152,8 @@ def _with_shifts(view: View, past: Past, most: int) -> tuple[View, list[Block], 
             len(view.prior.shifts) >= most
             or (row := shocks.shift_in(past, steps, left_out)) is None
         ):
-            return view, blocks, left_out
-        view = view.shifted(past.times[row], steps.residual[row])
+            return view, left_out
+        if past.valid[row:].sum() >= shocks.SHIFT_ROWS:
+            view = view.shifted(past.times[row], steps.residual[row])
+        else:  # too new to tell from outliers, which would vouch for each other
+            past = past._replace(valid=past.valid & (np.arange(len(past.y)) < row))

@@ -12,6 +12,7 @@ from .prior import Prior
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 _LARGEST_SCORE = 1e3  # an outlier beyond it would leak through the noise that hides it
+_VAGUER = 2.0  # times the likelier view's width
 
 
 class Past(NamedTuple):
@@ -110,14 +111,19 @@ class Demand(NamedTuple):
 
 
 def blended(views: tuple[View, ...], moments: list, levels: np.ndarray, floor: float) -> np.ndarray:
-    """The mean, the deviation and the quantiles, where each quantile is the views' mean one."""
-    scores = np.vstack([np.outer(_NODES, np.ones(levels.shape[1])), ndtri(levels)])
+    """The mean, the deviation and the quantiles, where each quantile is the views' mean one.
+
+    The less likely view loses its say as it grows far vaguer than the other, as logs do far ahead.
+    """
+    scores = np.vstack([np.outer([-1, 1, *_NODES], np.ones(levels.shape[1])), ndtri(levels)])
     shares = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
-    parts = (
-        view.weight * view.scale.restored(mean + np.sqrt(variance) * scores)
-        for view, (mean, variance) in zip(views, moments, strict=True)
+    parts = np.array(
+        [v.scale.restored(m + s**0.5 * scores) for v, (m, s) in zip(views, moments, strict=True)]
     )
-    nodes, quantiles = np.split(np.maximum(sum(parts), floor), [len(_NODES)])
+    widths = parts[:, 1] - parts[:, 0] + 1e-300
+    weights = np.c_[[view.weight for view in views]] * np.minimum(_VAGUER * widths[0] / widths, 1)
+    blend = np.einsum("vt,vst->st", weights / weights.sum(0), parts[:, 2:])
+    nodes, quantiles = np.split(np.maximum(blend, floor), [len(_NODES)])
     mean = shares @ nodes
     return np.vstack([mean, np.sqrt(shares @ (nodes - mean) ** 2), quantiles])
 

@@ -6,8 +6,10 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from .._base.rows import Data
+from .._base.text import drawable
 
 _LEAST_PAST, _PAST_HORIZONS = 120, 5
 
@@ -46,13 +48,17 @@ def forecast(
     times, _, _, low, median, high = (column[rows] for column in table.values())
     past = (a[-max(_LEAST_PAST, _PAST_HORIZONS * horizon) :] for a in past_of(forecaster, series))
     ax = ax or plt.gca()
-    ax.plot(*map(_drawable, past), color="0.35", lw=1, label="data")
+    ax.plot(*map(_on_axis, past), color="0.35", lw=1, label="data")
     style = {"label": "median", "marker": "." if horizon == 1 else None} | style
-    colour = ax.plot(times := _drawable(times), median, **style)[0].get_color()
+    colour = ax.plot(times := _on_axis(times), median, **style)[0].get_color()
     ax.fill_between(times, low, high, color=colour, alpha=0.2, label=f"{100 * level:g}% band")
     ax.set(xlabel="time", ylabel="value")
+    if series is not None:
+        ax.set_title(drawable(series))
+    if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
     return ax
 
 
-def _drawable(values: np.ndarray) -> np.ndarray:
+def _on_axis(values: np.ndarray) -> np.ndarray:
     return values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values
