@@ -240,3 +240,10 @@ def test_a_period_that_is_a_few_percent_off_is_found():
     wave = np.sin(2 * np.pi * t[:, 0] / 24) + DEVIATION * np.random.default_rng(0).normal(size=250)
     model = regressor(kernel=gp.kernels.Periodic(period=25.8)).fit(t, wave)
     assert_allclose(model.kernel_.period, 24, rtol=0.005)
+
+
+def test_more_rows_of_the_same_kind_do_not_spoil_a_nearly_noise_free_fit(dataset):
+    inputs, targets, *test = dataset("naval")
+    model = gp.OnlineGPRegressor().fit(inputs[:800], targets[:800]).set_params(retune=False)
+    before = 1 - model.score(*test)
+    assert 1 - model.partial_fit(inputs[800:1200], targets[800:1200]).score(*test) < 1.1 * before

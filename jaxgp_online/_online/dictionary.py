@@ -25,6 +25,7 @@ from .unseen import Unseen, left_out, replayed
 
 _PIVOTED_ROWS = 2048
 _NOVELTY = (1e-9, 1e-3)  # the least and the most share of the prior's variance that earns a point
+_FAMILIAR = 0.99  # the share of the kept rows whose like may not displace a point
 _BLURRED_CELLS = 4096
 _END_POINTS = 4  # that an input needs, beside one for each lengthscale that it spans
 
@@ -37,9 +38,10 @@ class Problem(NamedTuple):
     plane: np.ndarray  # the standardised features, or no columns if there is to be no trend
     variance: float
     weight: float
+    searches: bool
 
     @classmethod
-    def of(cls, settings: Settings, rows: Rows, warp: Warp | None, trends: bool) -> "Problem":
+    def of(cls, settings: Settings, rows: Rows, warp: Warp | None, searches: bool) -> "Problem":
         """The coordinates suit the valid ones of these rows of cells."""
         good, kernel, inputs = rows.take(rows.valid), settings.kernel, settings.inputs
         baseline = Baseline.of(good, settings.classifies)
@@ -56,11 +58,12 @@ class Problem(NamedTuple):
         variance = target_variance(baseline.outputs(rows.targets[rows.valid]) / baseline.scale)
         data = fit.prepared(rows, 1.0)
         data = data._replace(targets=data.targets / variance**0.5, weights=data.weights / weight)
-        trends &= is_default or (isinstance(kernel, Radial) and kernel.active_dims is None)
+        trends = is_default or (isinstance(kernel, Radial) and kernel.active_dims is None)
         plane = (data.inputs - encoding.means) * _inverse(encoding.deviation)
-        return cls(fit, data, plane if trends else plane[:, :0], variance, float(weight))
+        plane = plane if searches and trends else plane[:, :0]
+        return cls(fit, data, plane, variance, float(weight), searches)
 
-    def families(self, settings: Settings, rescaled: bool) -> list[Family]:
+    def families(self, settings: Settings) -> list[Family]:
         """Where to search. A user's kernel may have been written for other units than the rows'."""
         encoding = self.fit.encoding
         deviation = np.where(encoding.deviation, encoding.deviation, 1.0)
@@ -68,7 +71,7 @@ class Problem(NamedTuple):
             return [MetricRBF(encoding.means, deviation * len(deviation) ** 0.5, self.variance)]
         with on_host():
             kernels = [centred(settings.kernel, encoding.means)]
-            if rescaled:
+            if self.searches:
                 units = kernels[0], deviation, self.variance
                 kernels = [in_units_of(*units, lengthscales=each) for each in (False, True)]
         return [GivenKernel(kernel, self.variance) for kernel in kernels]
@@ -154,7 +157,7 @@ def condition(
     if (points := tuned_points) is None:
         most = most_points(settings, problem, hypers, ordered)
         points = choose_points(settings, problem, hypers, most)
-    (fit, rows, plane, variance, weight), (family, vector, levels, _) = problem, hypers
+    (fit, rows, plane, variance, weight, searches), (family, vector, levels, _) = problem, hypers
     size, deviation, slope = len(points), variance**0.5, np.exp(levels[1] / 2)
     whitener = whitener_of(family.gram(vector, points, points)[0])
     features = np.empty((rows.length, size + plane.shape[1]))
@@ -189,8 +192,13 @@ def condition(
         return Trial(fit, Posterior(with_model(posterior.state, model)), rows, unseen)
 
     parts = whitener.T @ weights[:size], whitener, root[:size, :size] @ whitener
+    priors = family.diagonal(vector, X)[0]
+    unexplained = np.maximum(priors - np.vecdot(own, own), 0)
+    if searches and size == settings.capacity:
+        # A swap knows nothing of earlier rows, so among them it undoes what was chosen for all.
+        familiar = np.quantile((unexplained / (priors + 1e-300))[rows.valid], _FAMILIAR)
+        model = settings.model(kernel, noise, None, max(novelty, float(familiar)))
     state = state_on(model, fit.mapped(points), *parts, count=rows.valid.sum())
-    unexplained = np.maximum(family.diagonal(vector, X)[0] - np.vecdot(own, own), 0)
     uncertain = np.matmul(features, deviation * root.T, out=design)
     forecast = HostForecast(deviation * own @ weights[:size], variance * unexplained, uncertain)
     tilts = features[:, size:] @ (deviation * root[size:, size:].T)

@@ -91,7 +91,7 @@ def _exact(settings: Settings, cells: Rows, order: np.ndarray, occasion: Occasio
     sample, fades = order[~held[order]][:EXACT_ROWS], settings.given_half_life is None
 
     def searched(problem: Problem) -> Exact:
-        width, families = problem.plane.shape[1], problem.families(settings, searches)
+        width, families = problem.plane.shape[1], problem.families(settings)
         centres = [Hypers.centred(family, width, occasion.half_life) for family in families]
         rows, plane = problem.rows.take(sample), problem.plane[sample]
         hypers = search_exactly(centres, rows, plane, fades) if searches else centres[0]
