@@ -242,8 +242,10 @@ def test_a_period_that_is_a_few_percent_off_is_found():
     assert_allclose(model.kernel_.period, 24, rtol=0.005)
 
 
-def test_more_rows_of_the_same_kind_do_not_spoil_a_nearly_noise_free_fit(dataset):
+@pytest.mark.parametrize("start", [1200, 4800])
+def test_more_rows_of_the_same_kind_do_not_spoil_a_nearly_noise_free_fit(dataset, start):
     inputs, targets, *test = dataset("naval")
-    model = gp.OnlineGPRegressor().fit(inputs[:800], targets[:800]).set_params(retune=False)
+    first, later = slice(start, start + 800), slice(start + 800, start + 1200)
+    model = gp.OnlineGPRegressor().fit(inputs[first], targets[first]).set_params(retune=False)
     before = 1 - model.score(*test)
-    assert 1 - model.partial_fit(inputs[800:1200], targets[800:1200]).score(*test) < 1.1 * before
+    assert 1 - model.partial_fit(inputs[later], targets[later]).score(*test) < before
