@@ -8,6 +8,10 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import jaxgp_online as gp
 from jaxgp_online._base.rows import Rows
+from jaxgp_online._history.schedule import Schedule, rows_to_block_end
+from jaxgp_online._history.scoring import Errors, calibration_of, lead
+from jaxgp_online._history.table import Table
+from jaxgp_online._history.tracker import rows_since_jump
 from jaxgp_online._methods.sogp.host import HostForecast
 from jaxgp_online._online import search
 from jaxgp_online._online.families import GivenKernel, MetricRBF
@@ -15,10 +19,6 @@ from jaxgp_online._online.index import Index
 from jaxgp_online._online.kriging import local_loss
 from jaxgp_online._online.metric import Metric
 from jaxgp_online._online.neighbours import Correction, Neighbourhoods
-from jaxgp_online._online.schedule import Schedule, rows_to_block_end
-from jaxgp_online._online.scoring import Errors, calibration_of, lead
-from jaxgp_online._online.table import Table
-from jaxgp_online._online.tracker import rows_since_jump
 from jaxgp_online._online.unseen import left_out
 
 RNG = np.random.default_rng(0)

@@ -76,7 +76,9 @@ class Clock(NamedTuple):
         local = start + steps * self.step
         if self.day_of_month:
             months = (_in_months(_local(last))[0] + steps * self._months).astype("M8[M]")
-            first, after = (times.seconds(each) for each in (months, months + 1))
+            first, after = (
+                times.seconds(each) for each in (months, months + np.timedelta64(1, "M"))
+            )
             local = np.minimum(first + (self.day_of_month - 1) * _DAY, after - _DAY) + start % _DAY
             if self.shuns_weekends:
                 days = np.busday_offset(

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._online.kept import BLOCK_ROWS
-from .._online.scoring import Errors
-from .._online.search import inverse_factor
+from .._base.factors import inverse_factor
+from .._history.kept import BLOCK_ROWS
+from .._history.scoring import Errors
 from .prior import Prior, Term
 
 _IGNORED_NOISE = 1e10  # of a row that is predicted but not learnt

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from .._online.search import descend
+from .._base.descent import descend
 from .prior import Prior
 
 _MOST_ROWS, _MOST_COSINES = 768, 2**23

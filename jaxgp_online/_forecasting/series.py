@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Rows
-from .._online.kept import BLOCK_ROWS, Kept
-from .._online.schedule import Schedule, rows_to_block_end
-from .._online.scoring import Errors
-from .._online.table import Table
+from .._history.kept import BLOCK_ROWS, Kept
+from .._history.schedule import Schedule, rows_to_block_end
+from .._history.scoring import Errors
+from .._history.table import Table
 from . import shocks
 from .clock import Clock
 from .inputs import Inputs

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.special import betaln
 
 from .._base.rows import Rows
-from .._online import outliers
-from .._online.outliers import Fence
-from .._online.scoring import Errors
+from .._history import outliers
+from .._history.outliers import Fence
+from .._history.scoring import Errors
 from .views import Past
 
 SHIFT_ROWS = 3  # that a new level must last

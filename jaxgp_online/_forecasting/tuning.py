@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._online.outliers import Fence
-from .._online.scoring import Errors
-from .._online.tracker import MOST_SCORED, Tracker
+from .._history.outliers import Fence
+from .._history.scoring import Errors
+from .._history.tracker import MOST_SCORED, Tracker
 from . import shocks
 from .kalman import Belief, Block, System
 from .periods import with_found

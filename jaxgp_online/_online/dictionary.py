@@ -8,6 +8,8 @@ from .._base.host import on_host
 from .._base.rows import Field, Rows
 from .._features.encoding import Encoding, varies
 from .._features.warp import Warp
+from .._history.kept import are_sorted
+from .._history.scoring import Errors
 from .._methods import with_model
 from .._methods.sogp.host import HostForecast, state_on
 from .._verbs.stream import init
@@ -16,9 +18,7 @@ from ..kernels._units import centred, in_units_of
 from .baseline import Baseline, Trend, target_variance
 from .families import Family, GivenKernel, MetricRBF
 from .fit import Fit
-from .kept import are_sorted
 from .posterior import Posterior
-from .scoring import Errors
 from .search import Hypers, inverse_factor, pivots, whitener_of
 from .settings import Settings
 from .unseen import Unseen, left_out, replayed

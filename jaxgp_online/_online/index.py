@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Field
-from .table import Table
+from .._history.table import Table
 
 MOST_NEIGHBOURS = 128
 _TIE_BREAK = 1e-12  # of equally near rows, every call must choose the same: the newest

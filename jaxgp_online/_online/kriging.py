@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Rows
+from .._history.kept import are_sorted
+from .._history.scoring import DEGREES, calibration_of, student_loss
 from .index import Index
-from .kept import are_sorted
 from .metric import Metric, unmixed
 from .neighbours import Correction, Neighbourhoods, profiles
-from .scoring import DEGREES, calibration_of, student_loss
 from .search import adam
 from .unseen import Unseen
 

@@ -10,13 +10,13 @@ from tqdm import tqdm
 
 from .._base.parameters import warn
 from .._frames.columns import Columns
+from .._history.distribution import Distribution
+from .._history.outliers import SENTINEL, ZEROS
+from .._history.schedule import rows_to_block_end
 from . import background, limits, streaming
 from .background import Job
-from .distribution import Distribution
-from .outliers import SENTINEL, ZEROS
 from .output import Output
 from .pending import with_pending_learnt
-from .schedule import rows_to_block_end
 from .sets import ORDERED, learn_set
 from .settings import BACKGROUND, Settings
 from .streaming import CHANGED

@@ -5,14 +5,14 @@ The challengers are a tuning on the rows since errors rose, and one under which 
 
 import numpy as np
 
-from .kept import Kept, are_sorted, repeats
-from .scoring import Errors, lead
+from .._history.kept import Kept, are_sorted, repeats
+from .._history.schedule import LEAST_ROWS
+from .._history.scoring import Errors, lead
 from .screening import Occasion
 from .search import Hypers, climb
 from .settings import Settings
 from .tuning import Tuned, tune
 
-LEAST_ROWS = 96  # for a challenger to be tuned on
 _JUDGED_ROWS, _SEARCHED_ROWS = 1024, 384
 UNSURE_ROWS = 16  # after the estimated moment of a change
 _LEAST_FADING_ROWS = 192

@@ -5,19 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Rows
+from .._history.kept import BLOCK_ROWS, Kept
+from .._history.outliers import Fence
+from .._history.schedule import Schedule
+from .._history.scoring import Errors
+from .._history.table import Table
+from .._history.tracker import Tracker
 from .._methods.state import one_output
 from .baseline import Baseline
 from .fit import Fit, Prediction
 from .index import Index
-from .kept import BLOCK_ROWS, Kept
 from .neighbours import Neighbourhoods
-from .outliers import Fence
 from .posterior import Posterior
-from .schedule import Schedule
-from .scoring import Errors
 from .settings import Settings
-from .table import Table
-from .tracker import Tracker
 
 _SCORED_ROWS = 16  # of each block, where a prediction costs a search for neighbours
 _PREDICTED_ROWS = 128  # at a time, to stay in the cache

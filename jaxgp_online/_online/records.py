@@ -4,21 +4,21 @@ from .._features.categories import Categories
 from .._features.encoding import Encoding
 from .._features.warp import Warp
 from .._frames.columns import Columns
+from .._history.kept import Kept
+from .._history.outliers import Fence
+from .._history.schedule import Schedule
+from .._history.table import Table
+from .._history.tracker import Shape, Tracker
 from .._storage.records import STATES, Record
 from .baseline import Baseline, Trend
 from .fit import Fit
-from .kept import Kept
 from .learnt import Learnt
 from .link import Link
 from .metric import Metric
 from .neighbours import Correction
-from .outliers import Fence
 from .output import Output
 from .posterior import Posterior
-from .schedule import Schedule
 from .settings import Settings
-from .table import Table
-from .tracker import Shape, Tracker
 
 RECORDS = STATES | {
     "Learnt": Record.of(Learnt, "settings inputs targets outputs warned classes class_weights"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .kept import Kept
+from .._history.kept import Kept
 from .output import Output
 from .screening import Occasion
 from .settings import Settings

@@ -7,12 +7,12 @@ import numpy as np
 from .._base.rows import Rows
 from .._features.warp import Warp
 from .._frames.cells import CATEGORY, NUMBER
-from . import outliers
+from .._history import outliers
+from .._history.outliers import Fence
+from .._history.scoring import Errors, lead
 from .dictionary import Problem, Trial, can_be_searched, condition
 from .fit import Fit
-from .outliers import Fence
 from .posterior import Posterior
-from .scoring import Errors, lead
 from .search import EXACT_ROWS, Hypers, search_exactly
 from .settings import Settings
 

@@ -8,11 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
-from scipy.optimize import minimize
 
-from .._base.host import give_up_if_ending
-from .._base.linalg import nugget
+from .._base.descent import adam, descend
+from .._base.factors import inverse_factor, whitener_of
 from .._base.rows import Rows
 from .families import Family
 
@@ -60,28 +58,6 @@ class Hypers(NamedTuple):
         return self._replace(vector=self.vector + move[:-3], levels=self.levels + move[-3:])
 
 
-def inverse_factor(matrix: np.ndarray) -> np.ndarray:
-    """W, lower triangular, with W'W the inverse of `matrix`."""
-    upper, failure = lapack.dpotrf(matrix.T)
-    if failure:
-        raise np.linalg.LinAlgError("Matrix is not positive definite")
-    return _invert_in_place(upper.T)
-
-
-def _invert_in_place(lower: np.ndarray) -> np.ndarray:
-    """By halves, as products are three times as quick as LAPACK's routine, and free the GIL."""
-    if (half := len(lower) // 2) <= 32:
-        lower[:] = lapack.dtrtri(lower.T)[0].T
-    else:
-        first, second = _invert_in_place(lower[:half, :half]), _invert_in_place(lower[half:, half:])
-        lower[half:, :half] = second @ (lower[half:, :half] @ -first)
-    return lower
-
-
-def whitener_of(gram: np.ndarray) -> np.ndarray:
-    return inverse_factor(gram + np.diag(nugget(np.float64) * gram.diagonal() + 1e-150))
-
-
 def exact_loss(
     hypers: Hypers, rows: Rows, plane: np.ndarray, with_gradient: bool = True
 ) -> tuple[float, np.ndarray]:
@@ -108,38 +84,6 @@ def exact_loss(
     ]
     d_levels.append(-np.vdot(slope, gram * ages) if rate else 0)
     return value, np.r_[pull_back(slope * fade if rate else slope)[0], d_levels]
-
-
-def descend(loss: Loss, start: np.ndarray, evaluations: int) -> tuple[float, np.ndarray]:
-    """The least of a negative log likelihood that L-BFGS finds, and where it lies."""
-    worst = np.inf
-
-    def finite(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        nonlocal worst
-        give_up_if_ending()
-        try:
-            with np.errstate(all="ignore"):
-                value, slope = loss(vector)
-        except np.linalg.LinAlgError:
-            value, slope = np.nan, vector
-        if not np.isfinite(value + slope.sum()):  # a wall, from which the line search backs off
-            return min(worst, 1e12) + 100, 0 * vector
-        worst = value if np.isinf(worst) else worst
-        return value, slope
-
-    def stop_if_flat(intermediate_result: dict) -> None:
-        values.append(intermediate_result["fun"])
-        if len(values) > 3 and values[-4] - values[-1] < 0.03:
-            raise StopIteration
-
-    values: list[float] = []
-    if not evaluations:
-        return finite(start)[0], start
-    options = {"maxfun": evaluations, "maxls": 8}
-    best = minimize(
-        finite, start, jac=True, method="L-BFGS-B", callback=stop_if_flat, options=options
-    )
-    return float(best.fun), best.x
 
 
 def climb(start: Hypers, rows: Rows, plane: np.ndarray, evaluations: int, fades: bool) -> Hypers:
@@ -236,24 +180,6 @@ def sparse_slopes(
     return np.r_[d_vector, d_noise, moments.diagonal()[size:].sum() / 2, 0], 2 * first[1] + second[
         1
     ]
-
-
-def adam(slope: Callable[[np.ndarray], np.ndarray], rates: np.ndarray, steps: int) -> np.ndarray:
-    """From 0, with a short memory and a rate that falls to nothing, to suit few steps."""
-    move, first, second = np.zeros((3, len(rates)))
-    for t in range(1, steps + 1):
-        give_up_if_ending()
-        try:
-            with np.errstate(all="ignore"):
-                gradient = np.nan_to_num(slope(move), posinf=0, neginf=0)
-        except np.linalg.LinAlgError:
-            return 0 * move
-        first, second = 0.8 * first + 0.2 * gradient, 0.95 * second + 0.05 * gradient**2
-        size = (
-            min(1, t / 4) * min(1, 2 * (1 - (t - 1) / steps)) * (1 - 0.95**t) ** 0.5 / (1 - 0.8**t)
-        )
-        move = move - rates * size * first / (np.sqrt(second) + 1e-10)
-    return move
 
 
 def search_sparsely(

@@ -7,17 +7,17 @@ import numpy as np
 from .._base.blas import one_blas_thread
 from .._base.host import on_host
 from .._base.rows import Rows
+from .._history.kept import Kept, in_value_order, newest_count
+from .._history.schedule import Schedule
+from .._history.scoring import Errors
+from .._history.table import Table
 from .._verbs.bulk import absorb
-from .kept import Kept, in_value_order, newest_count
 from .memory import faded, margin_for
 from .output import Output
 from .posterior import Posterior
-from .schedule import Schedule
-from .scoring import Errors
 from .screening import Occasion
 from .settings import Settings
 from .streaming import adopted, alarmed
-from .table import Table
 from .tuning import Tuned, tune
 
 ORDERED = "ordered"

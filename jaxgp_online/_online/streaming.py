@@ -5,14 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from .._base.blas import one_blas_thread
+from .._history.kept import BLOCK_ROWS, newest_count
+from .._history.outliers import SENTINEL, ZEROS
+from .._history.schedule import UNTUNED_ROWS, Schedule, rows_to_block_end
+from .._history.tracker import Tracker
 from . import memory
-from .kept import BLOCK_ROWS, newest_count
-from .outliers import SENTINEL, ZEROS
 from .output import Output
-from .schedule import UNTUNED_ROWS, Schedule, rows_to_block_end
 from .screening import Occasion
 from .settings import AUTO, Settings
-from .tracker import Tracker
 from .tuning import Tuned, tune
 
 CHANGED = "changed"

@@ -9,14 +9,15 @@ import numpy as np
 from .._base.rows import Rows
 from .._features.encoding import varies
 from .._frames.cells import CATEGORY
+from .._history.kept import Kept, in_value_order, merged, repeats
+from .._history.outliers import Fence
+from .._history.scoring import Errors, errors_in, lead, typical_score
+from .._history.tracker import MOST_SCORED
 from ..kernels._base import finest_scale
 from .dictionary import Trial, can_be_searched, choose_points, condition, most_points
 from .fit import Fit, Prediction
-from .kept import Kept, in_value_order, merged, repeats
 from .kriging import Queries, tune_correction
 from .link import Link, for_each_class
-from .outliers import Fence
-from .scoring import Errors, errors_in, lead, typical_score
 from .screening import (
     HALF_LIVES_TUNED_ON,
     LEAST_HELD_ROWS,
@@ -30,7 +31,6 @@ from .screening import (
 )
 from .search import search_sparsely
 from .settings import AUTO, Settings
-from .tracker import MOST_SCORED
 
 _HALF_LIVES_KEPT = 12  # older rows say nothing
 # Neighbours make the mean rough, so their gain must be sure, or else a large share of the error.

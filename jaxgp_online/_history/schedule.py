@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from .kept import BLOCK_ROWS
-from .memory import LEAST_ROWS
 
+LEAST_ROWS = 96  # after a change, for a model to be tuned on them alone
 _EARLY_BLOCKS = (1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192)
 UNTUNED_ROWS = 256  # from which a model that may not search takes its scales
 _YOUNG_ROWS = 2048  # up to which the stream need only grow by a third

@@ -1,0 +1,1 @@
+"""What an estimator remembers of its rows, and how it judges them."""
