@@ -68,6 +68,9 @@ def lane(states, index):
 
 def readings(loaded, X):
     """All that a user can read from a state or an estimator, as named arrays."""
+    if isinstance(loaded, gp.OnlineGPForecaster):
+        forecast = loaded.forecast(len(X), X=np.array(X))
+        return {name: np.asarray(forecast[name]) for name in ("mean", "std")}
     if hasattr(loaded, "classes_"):
         return {"predictions": loaded.predict_proba(X), "seen": np.asarray(loaded.n_samples_seen_)}
     if isinstance(loaded, gp.State):

@@ -338,7 +338,10 @@ def test_the_cache_recovers_from_a_damaged_entry_and_says_so(tmp_path, monkeypat
         else:
             next(folder.glob("*-atime")).unlink()
         size = 1 if damage == "cut short" else 2
-        assert "persistent compilation cache" in compiling(size)
+        said = compiling(size)
+        # Newer releases of JAX need no time of use, and then there is nothing to mend or to say.
+        is_unharmed = said == "" and len([*folder.glob("*-cache")]) == 2
+        assert "persistent compilation cache" in said or is_unharmed
         assert compiling(size) == ""
         assert [entry.stat().st_size > 50 for entry in folder.glob("*-cache")] == [True] * size
     finally:

@@ -2,6 +2,13 @@
 
 import numpy as np
 import pytest
+from jaxgp_online._methods.sogp.host import HostForecast
+from jaxgp_online._online.families import GivenKernel, MetricRBF
+from jaxgp_online._online.index import Index
+from jaxgp_online._online.kriging import local_loss
+from jaxgp_online._online.metric import Metric
+from jaxgp_online._online.neighbours import Correction, Neighbourhoods
+from jaxgp_online._online.unseen import left_out
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -12,14 +19,7 @@ from jaxgp_online._history.schedule import Schedule, rows_to_block_end
 from jaxgp_online._history.scoring import Errors, calibration_of, lead
 from jaxgp_online._history.table import Table
 from jaxgp_online._history.tracker import rows_since_jump
-from jaxgp_online._methods.sogp.host import HostForecast
 from jaxgp_online._online import search
-from jaxgp_online._online.families import GivenKernel, MetricRBF
-from jaxgp_online._online.index import Index
-from jaxgp_online._online.kriging import local_loss
-from jaxgp_online._online.metric import Metric
-from jaxgp_online._online.neighbours import Correction, Neighbourhoods
-from jaxgp_online._online.unseen import left_out
 
 RNG = np.random.default_rng(0)
 ROWS = Rows.of(RNG.normal(size=(40, 2)), RNG.normal(size=(40, 2)), RNG.uniform(0.5, 2, 40))

@@ -179,7 +179,7 @@ def test_a_slow_drift_is_followed_however_the_rows_are_cut():
     X, y = rows(1030, seed=2)
     y = y + np.arange(1030) / 2000
     model = regressor().partial_fit(X, y)
-    assert model.half_life_ is not None
+    assert model.time_ == "rows"
     assert error(model.predict(X_TEST) - 0.515) < 0.06
     assert_same_predictions(
         regressor().partial_fit(X[:700], y[:700]).partial_fit(X[700:], y[700:]), model

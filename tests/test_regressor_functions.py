@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from regressor_cases import SCALE, X_TEST, X, fitted, moments, quick, regressor, truth, y
 
-from jaxgp_online._online import joint
+from jaxgp_online._online.model import joint
 
 PRECISIONS = {"float64": 1e-5, "float32": 3e-2}  # the errors allowed, in predictive deviations
 
@@ -111,9 +111,9 @@ def test_it_needs_a_target_for_every_output():
         quick().partial_fit(X[:1], [[1.0, np.nan]]).predict_function()
 
 
-@pytest.mark.parametrize(("most_dense_rows", "count"), [(8, 20_000), (0, 300)])
+@pytest.mark.parametrize(("most_dense_rows", "count"), [(8, 20_000), (5, 20_000)])
 def test_draws_of_the_function_follow_return_cov(most_dense_rows, count, monkeypatch):
-    monkeypatch.setattr(joint, "_MOST_DENSE_DRAWS", most_dense_rows)
+    monkeypatch.setattr(joint, "_MOST_ANCHORS", most_dense_rows)
     model, inputs = large_targets(), X_TEST[:6]
     mean, covariance = model.predict(inputs, return_cov=True, noise=False)
     samples = model.sample_y(inputs, count, noise=False)

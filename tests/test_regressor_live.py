@@ -27,7 +27,8 @@ from regressor_cases import (
 from sklearn.exceptions import NotFittedError
 
 import jaxgp_online as gp
-from jaxgp_online._online import limits, streaming
+from jaxgp_online._online import limits
+from jaxgp_online._online.stream import streaming
 
 X_MORE, Y_MORE = rows(1000, seed=2)
 

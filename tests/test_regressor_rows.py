@@ -30,7 +30,7 @@ from regressor_cases import (
 )
 from river import base, evaluate, metrics, preprocessing
 
-from jaxgp_online._online.posterior import Posterior
+from jaxgp_online._online.model.model import Model
 
 FORMS = {
     "array": lambda x: x,
@@ -211,16 +211,16 @@ def test_bad_rows_are_named_and_leave_the_model_as_it_was(message):
 
 @pytest.mark.parametrize("call", ["fit", "partial_fit"])
 def test_an_interrupt_leaves_the_model_as_it_was(call, monkeypatch):
-    model, calls, start = fitted(), [], Posterior.__init__
+    model, calls, start = fitted(), [], Model.forecast
     before, (X_more, y_more) = pickle.dumps(model), rows(600, seed=2)
 
-    def interrupted(posterior, state):
+    def interrupted(*arguments):
         calls.append(None)
         if len(calls) == 2:
             raise KeyboardInterrupt
-        start(posterior, state)
+        return start(*arguments)
 
-    monkeypatch.setattr(Posterior, "__init__", interrupted)
+    monkeypatch.setattr(Model, "forecast", interrupted)
     with pytest.raises(KeyboardInterrupt):
         getattr(model, call)(X_more, y_more)
     assert pickle.dumps(model) == before

@@ -30,7 +30,7 @@ def printed(script, **environment):
 def test_overlapping_calls_leave_blas_as_it_was():
     script = """
 from threadpoolctl import threadpool_info
-from jaxgp_online._online import sets
+from jaxgp_online._online.stream import sets
 counts = lambda: [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
 before, tune, (a_in, b_in, a_out) = counts(), sets.tune, (threading.Event() for _ in range(3))
 def paused(*arguments):
@@ -63,10 +63,11 @@ def test_a_forked_child_fits_and_predicts_and_refuses_at_once_what_would_hang():
     script = """
 warnings.filterwarnings("ignore", ".*fork")
 parent = Regressor(capacity=30).partial_fit(X[:100], y[:100])
+jax.numpy.ones(1)
 if os.fork() == 0:
     signal.alarm(20)
-    print(parent.score(X, y) > 0.9, Regressor(capacity=30).fit(X[:100], y[:100]).score(X, y) > 0.9)
-    for call in (lambda: parent.partial_fit(X, y), lambda: gp.init(gp.SOGP(gp.kernels.RBF()), 1)):
+    print(parent.partial_fit(X[:200], y[:200]).score(X, y) > 0.9, Regressor(capacity=30).fit(X[:100], y[:100]).score(X, y) > 0.9)
+    for call in (lambda: Regressor("pog").fit(X[:9], y[:9]), lambda: gp.init(gp.SOGP(gp.kernels.RBF()), 1)):
         try:
             call()
         except RuntimeError as error:

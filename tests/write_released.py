@@ -13,6 +13,7 @@ import warnings
 
 import jax
 import numpy as np
+import pandas as pd
 import regressor_cases as cases
 from storage_cases import DATA, readings
 
@@ -34,6 +35,12 @@ def columns(count):
     size = np.where(RNG.random(count) < 0.1, np.nan, RNG.normal(size=count).round(2))
     colour = RNG.choice(["red", "grün", "1.0", "True"], count)
     return {"when": hours.astype(str).tolist(), "colour": colour.tolist(), "size": size.tolist()}
+
+
+def zoned(hours):
+    """As text with offsets, in a zone whose clocks change among the rows."""
+    when = pd.Timestamp("2024-03-03", tz="America/New_York") + pd.to_timedelta(hours, "h")
+    return {"when": [moment.isoformat() for moment in when]}
 
 
 def noisy(f, deviation=0.05):
@@ -63,6 +70,7 @@ def estimators():
     flipped = noisy(np.where(np.arange(940) < 400, 1, -1) * np.sin(u))
     mixed = noisy(np.nan_to_num(table["size"]) + [len(colour) for colour in table["colour"]])
     both, labels = np.c_[detailed, 100 * uneven], np.where(u > 1, "c", np.where(v > 0, "a", "b"))
+    routine = noisy(np.sin(np.arange(300) * np.pi / 12))
     regressor, classifier = gp.OnlineGPRegressor, gp.OnlineGPClassifier
     return {
         "neighbours": regressor(**SMALL).fit(X, detailed, weights),
@@ -73,6 +81,10 @@ def estimators():
         "pog": regressor("pog", **SMALL).fit(X[:150], uneven[:150]),
         "matern": regressor(kernel=gp.kernels.Matern32(), **SMALL).fit(X[:20], uneven[:20]),
         "columns": regressor(**SMALL).fit(table, mixed),
+        "zoned": regressor(**SMALL).fit(zoned(np.arange(300)), routine),
+        "streamed": regressor(**SMALL).partial_fit(X[:700], flipped[:700] + np.arange(700) / 500),
+        "fading_pog": regressor("pog", half_life=50, **SMALL).fit(X[:150], uneven[:150]),
+        "forecaster": gp.OnlineGPForecaster().fit(routine[:100], X=X[:100]),
         "two_classes": classifier(**SMALL).fit(X[:150], v[:150] > 0, weights[:150]),
         "three_classes": classifier(n_neighbors=16, **SMALL).fit(X[:600], labels[:600]),
     }
@@ -89,6 +101,7 @@ def main():
         (folder / f"{name}.pkl.gz").write_bytes(gzip.compress(pickle.dumps(pickled), mtime=0))
         # Kept with the results, since NumPy does not promise the same random numbers for ever.
         X = columns(12) if name == "columns" else 1.2 * numbers(12)
+        X = zoned(29 * np.arange(12)) if name == "zoned" else X
         expected[name] = {"X": X, "readings": readings(value, X)}
     text = json.dumps(expected, default=lambda array: np.asarray(array).tolist())
     (folder / "expected.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))

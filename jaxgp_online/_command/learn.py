@@ -11,17 +11,18 @@ from sklearn.base import is_classifier
 
 import jaxgp_online as gp
 from jaxgp_online._base.text import printable
-from jaxgp_online._command import console, model
+from jaxgp_online._command import console, model, roles
 from jaxgp_online._command.console import CommandError, note
 from jaxgp_online._command.lesson import Lesson
 from jaxgp_online._command.options import MODEL_FLAGS, check_plot_is_apart, spelling
 from jaxgp_online._command.record import IN_TURN, LEFT_OUT, Errors, Mistakes
 from jaxgp_online._estimators.base import fit_in_batches
-from jaxgp_online._tables.reader import open_table
+from jaxgp_online._tables.reader import Reader, open_table
 
 # A row is scored just before it is learnt, since on a time series even a few rows earlier would
 # overstate the error. That takes milliseconds, so only a random sample is scored.
 _MOST_SCORED = 1000
+_TIME_WORDS = ("auto", "rows", "none")
 _UNSCORED = 8  # a new model's first rows
 
 
@@ -29,12 +30,13 @@ def run(options: argparse.Namespace) -> None:
     check_plot_is_apart(options, options.file, options.model)
     version = _version(options.model)
     saved = model.load(options.model) if version else None
-    if saved is not None:
-        _check_unchanged(saved, options)
     written = spelling(options, model.last_year(saved))
     with open_table(options.file, written, note, expected=model.input_names(saved)) as reader:
         with console.progress("reading") as bar:
             reader.survey(bar.update)
+        options.time = _time(reader, options.time)
+        if saved is not None:
+            _check_unchanged(saved, options)
         lesson = Lesson(reader, saved, options)
         estimator = _new(options, lesson.classifies) if saved is None else saved
         rows, outliers = lesson.check(), _outliers(estimator)
@@ -119,8 +121,16 @@ def _outliers(estimator: Any) -> int:
     return int(np.sum(estimator.n_outliers_)) if counts else 0
 
 
+def _time(reader: Reader, given: str | None) -> str | None:
+    """The name of the column that --time gives, or one of its own words."""
+    if given is None or (given in _TIME_WORDS and given not in [c.name for c in reader.columns]):
+        return given
+    return roles.find(reader, given, "--time").name
+
+
 def _given(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in MODEL_FLAGS if (value := getattr(options, name)) is not None}
+    given = {name: value for name in MODEL_FLAGS if (value := getattr(options, name)) is not None}
+    return given | ({"time": None} if options.time == "none" else {})
 
 
 def _new(options: argparse.Namespace, classifies: bool) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import jaxgp_online as gp
 from jaxgp_online._command import roles
 from jaxgp_online._command.console import CommandError, note
-from jaxgp_online._estimators.base import input_kinds, is_literal
+from jaxgp_online._estimators.base import input_kinds, reading_of
 from jaxgp_online._frames.containers import Typed
 from jaxgp_online._tables.notes import TableError
 from jaxgp_online._tables.reader import Batch, Column, Reader
@@ -36,8 +36,8 @@ def input_names(estimator: Any) -> list[str]:
 
 
 def last_year(estimator: Any) -> int | None:
-    """A model of format 2 has learnt two-digit years as 1969 to 2068."""
-    return 2068 if has_learnt(estimator) and is_literal(estimator) else None
+    """That two digits can mean, if the model has its own."""
+    return reading_of(estimator).last_year if has_learnt(estimator) else None
 
 
 def find_inputs(
@@ -66,4 +66,7 @@ def find_inputs(
 
 
 def features(inputs: Inputs, batch: Batch, rows: slice = slice(None)) -> dict[Hashable, Any]:
-    return {name: Typed(batch.values[c][rows], batch.kinds[c]) for name, c in inputs.items()}
+    return {
+        name: Typed(batch.values[c][rows], batch.kinds[c], c.has_offsets)
+        for name, c in inputs.items()
+    }

@@ -24,6 +24,7 @@ MODEL_FLAGS = {
     "n_neighbors": "--neighbors",
     "reservoir_size": "--reservoir-size",
     "random_state": "--seed",
+    "time": "--time",
 }
 _FILE_HELP = "a table such as a CSV, or - for standard input"
 
@@ -92,6 +93,7 @@ def _learn(command: argparse.ArgumentParser) -> None:
         help="the nearby rows that refine a prediction; 0 for none (default: auto)",
     )
     option("reservoir_size", type=_count, metavar="N", help="the rows kept (default: 16384)")
+    option("time", metavar="COLUMN", help="the rows' time; or auto, rows or none (default: auto)")
     option("random_state", type=_whole, metavar="N", help="for sampling those rows (default: 0)")
 
 

@@ -8,8 +8,9 @@ import jaxgp_online as gp
 from jaxgp_online._base.blas import one_blas_thread
 from jaxgp_online._base.rows import Rows
 from jaxgp_online._methods import Method
-from jaxgp_online._online.families import GivenKernel
-from jaxgp_online._online.search import EXACT_ROWS, Hypers, search_exactly
+from jaxgp_online._online.tuning.exact import EXACT_ROWS, Sample, search_exactly
+from jaxgp_online._online.tuning.families import GivenKernel
+from jaxgp_online._online.tuning.hyperparameters import Hyperparameters
 
 OBJECTIVES = ("prequential", "projected", "dictionary", "exact")
 
@@ -62,8 +63,8 @@ def starting_values(X: np.ndarray, y: np.ndarray) -> Method:
     family, rows = GivenKernel(start.kernel, 1.0, fixed="alpha"), Rows.of(X, y[:, None])
     rows = rows.take(_drawn(len(y), EXACT_ROWS))
     with one_blas_thread():
-        best = search_exactly([Hypers.centred(family, 0)], rows, rows.inputs[:, :0])
-    return start.replace(kernel=family.build(best.vector)[1], noise_variance=best.noise)
+        best = search_exactly([Hyperparameters.centred(family)], Sample(rows))
+    return start.replace(kernel=family.build(best.logs.kernel)[1], noise_variance=best.noise)
 
 
 def refine(model: Method, X: np.ndarray, y: np.ndarray, plan: Plan) -> Method:

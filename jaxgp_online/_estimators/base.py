@@ -13,16 +13,16 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from .._base.host import on_host
 from .._base.rows import Data
 from .._frames import columns
-from .._frames.cells import CATEGORY, read_column
+from .._frames.cells import CATEGORY, Reading
 from .._frames.columns import Columns
-from .._methods import Layout, points_of
-from .._online.fit import Fit, Prediction
-from .._online.learnt import Batch, Learnt
-from .._online.output import Output
+from .._methods import Layout
+from .._online.model.model import Model, Prediction
 from .._online.records import RECORDS
-from .._online.rehearsal import rehearse
 from .._online.settings import Settings, checked_retune
-from .._online.tuning import Tuned
+from .._online.stream.output import Output
+from .._online.stream.rehearsal import rehearse
+from .._online.stream.state import Batch, EstimatorState
+from .._online.tuning.tune import Tuned
 from .._storage import pickles, upgrades
 from .._storage.records import build, describe
 from .._verbs.checks import cast_model
@@ -38,7 +38,8 @@ class OnlineEstimator(BaseEstimator):
     retune: Any
     random_state: Any
     progress: bool
-    _learnt: Learnt
+    time: Hashable
+    _learnt: EstimatorState
 
     def tune(self) -> Self:
         """Retune now, whatever `retune` says. This takes seconds, and other threads' rows wait."""
@@ -78,21 +79,33 @@ class OnlineEstimator(BaseEstimator):
         check_is_fitted(self)
         learnt, total = self._learnt, np.zeros(self._learnt.inputs.width)
         for output in learnt.outputs:
-            effects = fit_of(output).encoding.effects
+            effects = model_of(output).relevance
             total[: len(effects)] += effects / (effects.sum() or 1) / len(learnt.outputs)
         return {learnt.inputs.keys[i]: float(total[i]) for i in np.argsort(-total, kind="stable")}
 
     @property
     def half_life_(self) -> Any:
-        return self._each(lambda output: output.fit and output.posterior.half_life, list)
+        return self._each(lambda output: output.half_life, list)
 
     @property
     def n_neighbors_(self) -> Any:
-        return self._each(lambda o: self._learnt.settings.neighbour_count if o.neighbours else 0)
+        def count(output: Output) -> int:
+            detail = output.model and output.model.local.detail
+            return detail.count if detail else 0
+
+        return self._each(count)
+
+    @property
+    def time_(self) -> Hashable:
+        check_is_fitted(self)
+        learnt = self._newest()
+        times = (output.time for output in learnt.outputs if output.time is not None)
+        time = next(times, None)
+        return learnt.inputs.keys[time] if isinstance(time, int) else time
 
     @property
     def model_order_(self) -> Any:
-        return self._each(lambda o: int(points_of(o.posterior.state).mask.sum()) if o.fit else 0)
+        return self._each(lambda o: o.model.features.dictionary.size if o.model else 0)
 
     @property
     def n_samples_seen_(self) -> Any:
@@ -137,8 +150,8 @@ class OnlineEstimator(BaseEstimator):
         return self.__dict__.get("_lock") or self.__dict__.setdefault("_lock", threading.RLock())
 
     def _with_targets(
-        self, old: Learnt | None, inputs: Columns, y: Data, weights: np.ndarray
-    ) -> tuple[Learnt, np.ndarray]:
+        self, old: EstimatorState | None, inputs: Columns, y: Data, weights: np.ndarray
+    ) -> tuple[EstimatorState, np.ndarray]:
         """What is learnt so far, made ready for these targets, and their cells."""
         raise NotImplementedError
 
@@ -146,7 +159,9 @@ class OnlineEstimator(BaseEstimator):
         """Targets for these cells of the first, and what a user would get for this prediction."""
         raise NotImplementedError
 
-    def _read(self, old: Learnt | None, X: Data, y: Data, weights: Data) -> tuple[Learnt, Batch]:
+    def _read(
+        self, old: EstimatorState | None, X: Data, y: Data, weights: Data
+    ) -> tuple[EstimatorState, Batch]:
         cells, inputs = columns.read_inputs(self, X, old and old.inputs)
         weights = columns.read_weights(weights, len(cells))
         new, y = self._with_targets(old, inputs, y, weights)
@@ -164,7 +179,7 @@ class OnlineEstimator(BaseEstimator):
         return self
 
     def _learn_set(
-        self, empty: Learnt, batches: Callable[[], Iterable[Batch]], rows: int
+        self, empty: EstimatorState, batches: Callable[[], Iterable[Batch]], rows: int
     ) -> list[Tuned]:
         searches = bool(checked_retune(self.retune))
         with self._lock:
@@ -180,21 +195,21 @@ class OnlineEstimator(BaseEstimator):
         return self
 
     def _learn_row(
-        self, old: Learnt | None, cells: list, inputs: Columns, y: Data, w: float
+        self, old: EstimatorState | None, cells: list, inputs: Columns, y: Data, w: float
     ) -> None:
         weights = columns.read_weights(w, 1)
         new, y = self._with_targets(old, inputs, y, weights)
         batch = np.array([cells], float), y, weights
         self._learnt = new.ready_for(y, weights).with_rows(batch, checked_retune(self.retune))
 
-    def _so_far(self) -> Learnt | None:
+    def _so_far(self) -> EstimatorState | None:
         return (learnt := vars(self).get("_learnt")) and self._following(learnt)
 
-    def _following(self, learnt: Learnt) -> Learnt:
+    def _following(self, learnt: EstimatorState) -> EstimatorState:
         settings = learnt.settings.following(self)
         return learnt if settings is learnt.settings else learnt._replace(settings=settings)
 
-    def _newest(self) -> Learnt:
+    def _newest(self) -> EstimatorState:
         """What is learnt, with any tuning that has ended swapped in, unless that means waiting."""
         if (learnt := self._learnt).has_news and self._lock.acquire(blocking=False):
             try:
@@ -203,15 +218,17 @@ class OnlineEstimator(BaseEstimator):
                 self._lock.release()
         return learnt
 
-    def _ready(self, old: Learnt | None, inputs: Columns, targets: Columns) -> Learnt:
+    def _ready(
+        self, old: EstimatorState | None, inputs: Columns, targets: Columns
+    ) -> EstimatorState:
         if old is not None:
             return old._replace(inputs=inputs)
         settings = Settings.checked(self, seed_of(self.random_state), is_classifier(self))
-        new = Learnt.empty(settings, inputs, targets)
+        new = EstimatorState.empty(settings, inputs, targets)
         if self.kernel is not None:
             with on_host():
                 layout = Layout(inputs.width, (), np.dtype(float))
-                cast_model(settings.model(self.kernel, 1.0), layout)
+                cast_model(settings.model(self.kernel), layout)
         return new
 
     def _each(self, read: Callable[[Output], Any], collect: Callable = np.array) -> Any:
@@ -225,10 +242,10 @@ class OnlineEstimator(BaseEstimator):
         return values[0] if len(values) == 1 else collect(values)
 
 
-def fit_of(output: Output) -> Fit:
-    if output.fit is None:
+def model_of(output: Output) -> Model:
+    if output.model is None:
         raise AttributeError("An output has learnt nothing: it has had no finite target yet.")
-    return output.fit
+    return output.model
 
 
 def fit_in_batches(
@@ -244,7 +261,7 @@ def fit_in_batches(
     (tuned,) = estimator._learn_set(
         empty, lambda: (estimator._read(empty, *b, None)[1] for b in batches()), 0
     )
-    return estimator._explained(tuned.kept.rows.targets[tuned.slots, 0], tuned.prediction)
+    return estimator._explained(tuned.kept.rows.targets[tuned.places, 0], tuned.prediction)
 
 
 def with_keys_of(estimator: OnlineEstimator, x: Mapping, *, grow: bool) -> Mapping:
@@ -270,13 +287,14 @@ def input_kinds(estimator: OnlineEstimator) -> dict[Hashable, str]:
 def are_new(estimator: OnlineEstimator, key: Hashable, categories: Data) -> np.ndarray:
     """Which of a column's categories count as missing, though they are not."""
     inputs, outputs = estimator._learnt.inputs, estimator._learnt.outputs
-    cells = read_column(categories, CATEGORY, is_literal=inputs.is_literal)[0]
-    known = [o.fit.encoding.knows(inputs.keys.index(key), cells) for o in outputs if o.fit]
+    cells = inputs.reading.inputs(categories, CATEGORY)[0]
+    codings = (output.model.coding for output in outputs if output.model)
+    known = [coding.encoding.knows(inputs.keys.index(key), cells) for coding in codings]
     return ~np.any([np.isnan(cells), *known], axis=0)
 
 
-def is_literal(estimator: OnlineEstimator) -> bool:
-    return estimator._learnt.inputs.is_literal
+def reading_of(estimator: OnlineEstimator) -> Reading:
+    return estimator._learnt.inputs.reading
 
 
 def target_names(estimator: OnlineEstimator) -> tuple[Hashable, ...] | None:

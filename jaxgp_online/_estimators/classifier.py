@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from .._base.rows import Data
 from .._frames import columns
 from .._frames.columns import Columns
-from .._online.baseline import MOST_CLASSES
-from .._online.fit import Prediction
-from .._online.learnt import Learnt
+from .._online.model.model import Prediction
+from .._online.model.targets import MOST_CLASSES
+from .._online.stream.state import EstimatorState
 from ..kernels import Kernel
 from .base import OnlineEstimator
 from .labels import as_array, cells_of, read_labels
@@ -45,6 +45,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         progress: bool = False,
         n_neighbors: int | str = "auto",
         reservoir_size: int = 16_384,
+        time: Hashable = "auto",
     ) -> None:
         self.method = method
         self.capacity = capacity
@@ -55,6 +56,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         self.progress = progress
         self.n_neighbors = n_neighbors
         self.reservoir_size = reservoir_size
+        self.time = time
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Forget everything, then learn these rows as a set. A missing label skips the row."""
@@ -121,8 +123,8 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
         return labels, (self.classes_, _linked(self._learnt, prediction))
 
     def _with_targets(
-        self, old: Learnt | None, inputs: Columns, y: Data, weights: np.ndarray
-    ) -> tuple[Learnt, np.ndarray]:
+        self, old: EstimatorState | None, inputs: Columns, y: Data, weights: np.ndarray
+    ) -> tuple[EstimatorState, np.ndarray]:
         labels, targets = _one_column(y, len(weights))
         new = self._ready(old, inputs, targets)
         cells = cells_of(labels, new.targets)
@@ -138,7 +140,7 @@ def _one_column(y: Data, count: int) -> tuple[list, Columns]:
     return read_labels(parts[0]), targets
 
 
-def _places(learnt: Learnt) -> dict[float, int]:
+def _places(learnt: EstimatorState) -> dict[float, int]:
     cells = cells_of(learnt.classes, learnt.targets).tolist()
     return {cell: place for place, cell in enumerate(cells)}
 
@@ -151,7 +153,7 @@ def _check_class_count(codes: set | dict) -> None:
         )
 
 
-def _with_classes(learnt: Learnt, labels: list, weights: np.ndarray) -> Learnt:
+def _with_classes(learnt: EstimatorState, labels: list, weights: np.ndarray) -> EstimatorState:
     known = dict(zip(_places(learnt), learnt.classes, strict=True))
     totals = dict(zip(known, learnt.class_weights.tolist(), strict=True))
     codes = cells_of(labels, learnt.targets).tolist()
@@ -167,22 +169,22 @@ def _with_classes(learnt: Learnt, labels: list, weights: np.ndarray) -> Learnt:
     return learnt._replace(classes=classes, class_weights=weights)
 
 
-def probabilities_at(learnt: Learnt, cells: np.ndarray) -> np.ndarray:
+def probabilities_at(learnt: EstimatorState, cells: np.ndarray) -> np.ndarray:
     if not learnt.classes:
         raise ValueError("No row has had a label yet. Learn one first.")
-    return _linked(learnt, learnt.outputs[0].predict(learnt.settings, cells))
+    return _linked(learnt, learnt.outputs[0].predict(cells))
 
 
-def _linked(learnt: Learnt, indicators: Prediction) -> np.ndarray:
+def _linked(learnt: EstimatorState, indicators: Prediction) -> np.ndarray:
     """A class that the last tuning did not know has its share of the rows everywhere."""
-    fit = learnt.outputs[0].fit
+    fit = learnt.outputs[0].model
     counts = learnt.class_weights / (fit.usual_weight if fit else 1)
     shares = (counts + 0.5 / len(counts)) / (counts.sum() + 0.5)
     result = np.tile(shares, (len(indicators.mean), 1))
-    if fit is None or fit.link is None or fit.baseline.classes is None:
+    if fit is None or fit.link is None or fit.targets.classes is None:
         return result
     places = _places(learnt)
-    known = [places[code] for code in fit.baseline.classes]
+    known = [places[code] for code in fit.targets.classes]
     linked = fit.link.probabilities(indicators.mean, indicators.variance())
     doubt = 1 / (max(counts.sum(), 1) + 1)  # so that a few rows rule nothing out
     result[:, known] = (1 - doubt) * shares[known].sum() * linked + doubt * shares[known]

@@ -8,9 +8,8 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from .._frames import times
-from .._frames.cells import CATEGORY, DATE, UNKNOWN
-from .._frames.columns import read_column
-from .base import OnlineEstimator, fit_of
+from .._frames.cells import CATEGORY, DATE, UNKNOWN, read_column
+from .base import OnlineEstimator, model_of
 from .classifier import probabilities_at
 
 _ROWS, _POINTS, _DATE_POINTS = 48, 80, 240
@@ -31,7 +30,11 @@ def effect_of(estimator: OnlineEstimator, column: Hashable, limits: Any = None) 
     learnt = estimator._newest()
     if column not in (keys := list(learnt.inputs.keys)):
         raise ValueError(f"There is no column {column!r}. The model's are {keys}.")
-    index, fit, kept = keys.index(column), fit_of(learnt.outputs[0]), learnt.outputs[0].kept.rows
+    index, model, kept = (
+        keys.index(column),
+        model_of(learnt.outputs[0]),
+        learnt.outputs[0].kept.rows,
+    )
     cells, kind = kept.inputs[kept.valid], learnt.inputs.kinds[index]
     if kind == UNKNOWN or not len(own := cells[~np.isnan(cells[:, index]), index]):
         raise ValueError(f"Column {column!r} has had no value yet, so it has no effect.")
@@ -53,11 +56,13 @@ def effect_of(estimator: OnlineEstimator, column: Hashable, limits: Any = None) 
         chances, curves = probabilities_at(learnt, table).reshape(shape), list(learnt.classes)
         mean, deviation = chances.mean(axis=1), chances.std(axis=1) / _ROWS**0.5
     else:
-        parts = [output.predict(learnt.settings, table) for output in learnt.outputs]
+        parts = [output.predict(table) for output in learnt.outputs]
         mean = np.column_stack([part.mean for part in parts]).reshape(shape).mean(axis=1)
-        latent = np.column_stack([part.near + part.far for part in parts]).reshape(shape)
+        latent = np.column_stack([part.variance(False) - part.gaps for part in parts]).reshape(
+            shape
+        )
         deviation, curves = np.sqrt(np.median(latent, axis=1)), list(learnt.targets.labels or ())
-    is_warped = fit.warp is not None and index in fit.warp.columns
+    is_warped = model.coding.warp is not None and index in model.coding.warp.columns
     return Effect(kind, values, mean, deviation, curves, is_warped)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable, Sequence
 import numpy as np
 
 from .._base.rows import Data
-from .._frames.cells import codes, plain
 from .._frames.columns import Columns
 from .._frames.containers import typed
 
@@ -23,8 +22,7 @@ def read_labels(column: Data) -> list:
 
 
 def cells_of(labels: Iterable[Hashable], targets: Columns) -> np.ndarray:
-    """An enum's member is known by its value, which is all that a file holds of it."""
-    return codes(labels if targets.is_literal else map(plain, labels))
+    return targets.reading.labels(labels)
 
 
 def as_array(labels: Sequence[Hashable]) -> np.ndarray:

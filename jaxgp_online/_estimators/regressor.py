@@ -1,7 +1,7 @@
 """The regressor's public face: scikit-learn's calls and river's."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,15 +15,16 @@ from .._base.parameters import probability, whole_number
 from .._base.rows import Data
 from .._frames import columns
 from .._frames.columns import Columns
-from .._methods import Dictionary, points_of
-from .._online import function, joint
-from .._online.fit import Prediction
-from .._online.learnt import Learnt, Located
-from .._online.output import Output
+from .._history.distribution import Located
+from .._methods import Dictionary
+from .._online import function
+from .._online.model.model import Prediction
 from .._online.settings import checked_retune
+from .._online.stream.output import Output
+from .._online.stream.state import EstimatorState
 from ..kernels import Constant, Kernel
 from ..kernels._base import ScaledKernel
-from .base import OnlineEstimator, fit_of, seed_of
+from .base import OnlineEstimator, model_of, seed_of
 
 
 class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
@@ -81,6 +82,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         shared: bool = False,
         n_neighbors: int | str = "auto",
         reservoir_size: int = 16_384,
+        time: Hashable = "auto",
     ) -> None:
         self.method = method
         self.capacity = capacity
@@ -93,6 +95,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         self.shared = shared
         self.n_neighbors = n_neighbors
         self.reservoir_size = reservoir_size
+        self.time = time
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Forget everything, then learn these rows as a set. For a stream, use `partial_fit`.
@@ -119,15 +122,13 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         mean: Any
         variance: Any
         if is_traced(X):
-            mean, variance = function.predictor(learnt.outputs, learnt.task, noise, return_cov)(X)
+            mean, variance = function.predictor(learnt.outputs, learnt.inputs, noise, return_cov)(X)
         else:
             cells, _ = columns.read_inputs(self, X, learnt.inputs)
             if return_cov:
-                results = [
-                    joint.covariance(o, learnt.settings, cells, noise) for o in learnt.outputs
-                ]
+                results = [o.covariance(cells, noise) for o in learnt.outputs]
             else:
-                parts = (output.predict(learnt.settings, cells) for output in learnt.outputs)
+                parts = (output.predict(cells) for output in learnt.outputs)
                 results = [(each.mean, each.variance(noise)) for each in parts]
             mean, variance = (_joined(parts, axis=-1) for parts in zip(*results, strict=True))
         return (mean, variance**0.5) if return_std else (mean, variance) if return_cov else mean
@@ -139,7 +140,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         counts, bounds and a mass at zero. They never cross.
         """
         levels = probability("Each of levels", levels, axes=1).reshape(-1)
-        parts = [own.quantiles(mean, std, levels) for own, mean, std in self._distributions(X)]
+        parts = [each.quantiles(levels) for each in self._distributions(X)]
         return _joined([part[..., None] for part in parts], axis=-1)
 
     def predict_interval(self, X: Data, coverage: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
@@ -154,7 +155,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         On ordinary rows, a score over 2 comes once in 100, and over 3 once in 1,000.
         """
         parts = self._distributions(X)
-        y, _ = columns.read_targets(y, len(parts[0][1]), self._learnt.targets)
+        y, _ = columns.read_targets(y, len(parts[0].mean), self._learnt.targets)
         return _surprises(parts, y)
 
     def score_one(self, x: Data, y: Data) -> Any:
@@ -195,7 +196,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         cells = np.array([columns.read_one(x, learnt and learnt.inputs)[0]], np.float64)
         if learnt is None:
             return (0.0, 1.0) if return_std else 0.0
-        results = [output.predict(learnt.settings, cells) for output in learnt.outputs]
+        results = [output.predict(cells) for output in learnt.outputs]
         if learnt.targets.width == 1:
             mean = results[0].mean.item()
             return (mean, math.sqrt(results[0].variance(noise).item())) if return_std else mean
@@ -216,13 +217,12 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         learnt, count = self._newest(), whole_number("n_samples", n_samples)
         cells, _ = columns.read_inputs(self, X, learnt.inputs)
         rng = np.random.default_rng(seed_of(random_state))
-        parts = [joint.draws(o, learnt.settings, cells, count, noise, rng) for o in learnt.outputs]
+        parts = [o.draws(cells, count, noise, rng) for o in learnt.outputs]
         draws = np.concatenate(parts, axis=1)
-        for index, (own, mean, deviation) in enumerate(
-            learnt.distributions(cells) if noise else ()
-        ):
-            scores = (draws[:, index] - mean[:, None]) / (deviation[:, None] * own.spread)
-            draws[:, index] = own.quantiles(mean, deviation, ndtr(scores.clip(-8, 8)))
+        for index, located in enumerate(learnt.distributions(cells) if noise else ()):
+            deviation = located.deviation * located.distribution.spread
+            scores = (draws[:, index] - located.mean[:, None]) / deviation[:, None]
+            draws[:, index] = located.quantiles(ndtr(scores.clip(-8, 8)))
         return _joined([draws], axis=1)
 
     def predict_function(self, *, noise: bool = True) -> function.Function:
@@ -234,30 +234,32 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         """
         check_is_fitted(self)
         learnt = self._newest()
-        return function.predictor(learnt.outputs, learnt.task, noise)
+        return function.predictor(learnt.outputs, learnt.inputs, noise)
 
     @property
     def kernel_(self) -> Any:
         def kernels(output: Output) -> np.ndarray:
-            (baseline, _, _, metric, *_), kernel = fit_of(output), output.posterior.model.kernel
+            model = model_of(output)
+            kernel, metric = model.features.dictionary.kernel, model.features.dictionary.metric
             kernel = kernel if metric is None else kernel.replace(lengthscale=metric.lengthscales)
-            scales = baseline.scale
-            return np.fromiter((_scaled(kernel, scale**2) for scale in scales), object)
+            factors = model.features.dictionary.amplitude * model.targets.scale**2
+            return np.fromiter((_scaled(kernel, factor) for factor in factors), object)
 
         return self._each(kernels, list)
 
     @property
     def noise_variance_(self) -> Any:
         def noise(output: Output) -> np.ndarray:
-            local = (fit := fit_of(output)).correction
-            variance = output.posterior.noise if local is None else local.noise * local.levels**2
-            return variance / fit.usual_weight * fit.baseline.scale**2
+            model = model_of(output)
+            typical = np.zeros_like(model.targets.offset)
+            noise = model.local.noise * model.local.usual_scatter
+            return noise * model.targets.restored(np, typical, noise)[1]
 
         return self._each(noise) * self.calibration_
 
     @property
     def calibration_(self) -> Any:
-        return self._each(lambda output: output.tracker.calibration if output.fit else 1.0)
+        return self._each(lambda output: output.tracker.calibration if output.model else 1.0)
 
     @property
     def n_outliers_(self) -> Any:
@@ -273,8 +275,8 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         return cells, (prediction.mean[:, 0], np.sqrt(variance))
 
     def _with_targets(
-        self, old: Learnt | None, inputs: Columns, y: Data, weights: np.ndarray
-    ) -> tuple[Learnt, np.ndarray]:
+        self, old: EstimatorState | None, inputs: Columns, y: Data, weights: np.ndarray
+    ) -> tuple[EstimatorState, np.ndarray]:
         y, targets = columns.read_targets(y, len(weights), old and old.targets)
         return self._ready(old, inputs, targets), y
 
@@ -283,19 +285,22 @@ def dictionary_of(regressor: OnlineGPRegressor) -> Dictionary:
     check_is_fitted(regressor)
     if (learnt := regressor._learnt).targets.width > 1:
         raise ValueError("This regressor has several targets. Plot each column of `predict`.")
-    fit, points = fit_of(learnt.outputs[0]), points_of(learnt.outputs[0].posterior.state)
-    X: Data = points.inputs if fit.metric is None else fit.metric.undo(np.asarray(points.inputs))
-    targets = fit.baseline.restored(X, points.targets[:, None])[:, 0]
-    return Dictionary._make([fit.unwarped(X), targets, points.numbers, points.mask])
+    model = model_of(learnt.outputs[0])
+    points, metric = model.features.dictionary.points, model.features.dictionary.metric
+    X = points if metric is None else metric.undo(points)
+    X = X if model.coding.warp is None else model.coding.warp.undo(X)
+    count = len(X) if model.coding.clock.column is None else 0  # the time has no points
+    # The points have moved, so they are no rows and have no targets.
+    return Dictionary._make([X, np.zeros(len(X)), np.full(len(X), -1), np.arange(len(X)) < count])
 
 
 def _surprises(parts: list[Located], y: np.ndarray) -> np.ndarray:
     pairs = zip(parts, y.T, strict=True)
-    return _joined([own.surprise(mean, std, each)[:, None] for (own, mean, std), each in pairs], -1)
+    return _joined([located.surprise(each)[:, None] for located, each in pairs], -1)
 
 
 def _scaled(kernel: Kernel, factor: float) -> Kernel:
-    if factor == 1:
+    if math.isclose(factor, 1):
         return kernel
     if isinstance(kernel, ScaledKernel):
         return kernel.replace(variance=factor * kernel.variance)

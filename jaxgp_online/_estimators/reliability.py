@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base.rows import Data
 from .._frames import columns
-from .._online.learnt import Located
+from .._history.distribution import Located
 from .labels import cells_of
 
 _COVERAGES = np.r_[np.arange(1, 10) / 10, 0.95, 0.99]
@@ -21,16 +21,16 @@ class Curves(NamedTuple):
 
 def of_targets(regressor: Any, X: Data, y: Data) -> Curves:
     parts, targets = regressor._distributions(X), regressor._learnt.targets
-    return _coverage(parts, columns.read_targets(y, len(parts[0][1]), targets)[0].T, targets.keys)
+    return _coverage(parts, columns.read_targets(y, len(parts[0].mean), targets)[0].T, targets.keys)
 
 
 def of_record(regressor: Any) -> Curves:
     """On the rows that its tracker scored, each before it was learnt or as if left out."""
     parts, targets = [], []
-    for tracker in (output.tracker for output in regressor._learnt.outputs if output.fit):
+    for tracker in (output.tracker for output in regressor._learnt.outputs if output.model):
         means, variances, own = np.split(tracker.scored.values.T, 3)
         moments = enumerate(zip(means, np.sqrt(variances), strict=True))
-        parts += [(tracker.distribution(i), *each) for i, each in moments]
+        parts += [Located(tracker.distribution(i), *each) for i, each in moments]
         targets += list(own)
     return _coverage(parts, targets, regressor._learnt.targets.keys)
 
@@ -51,10 +51,8 @@ def of_chances(chances: np.ndarray, truth: np.ndarray) -> Curves:
 
 def _coverage(parts: list[Located], targets: Any, names: Sequence[Hashable]) -> Curves:
     lines = {}
-    for (own, mean, deviation), y, name in zip(parts, targets, names, strict=False):
+    for located, y, name in zip(parts, targets, names, strict=False):
         if (known := ~np.isnan(y)).any():
-            low, high = (
-                own.quantiles(mean, deviation, 0.5 + s * _COVERAGES / 2).T for s in (-1, 1)
-            )
+            low, high = (located.quantiles(0.5 + s * _COVERAGES / 2).T for s in (-1, 1))
             lines[name] = _COVERAGES, ((low <= y) & (y <= high))[:, known].mean(axis=1)
     return Curves("coverage", lines)

@@ -1,5 +1,6 @@
 """The estimators as river expects them."""
 
+from collections.abc import Hashable
 from typing import Any, Self
 
 from river import base
@@ -30,6 +31,7 @@ class _Adapter:
     n_neighbors = _forwarded("n_neighbors")
     reservoir_size = _forwarded("reservoir_size")
     progress = _forwarded("progress")
+    time = _forwarded("time")
 
     @property
     def _wrapped(self) -> Any:
@@ -75,9 +77,10 @@ class RiverRegressor(_Adapter, base.Regressor):
         n_neighbors: int | str = "auto",
         reservoir_size: int = 16_384,
         progress: bool = False,
+        time: Hashable = "auto",
     ) -> None:
         self.regressor = OnlineGPRegressor(
-            method, capacity=capacity, kernel=kernel, progress=progress
+            method, capacity=capacity, kernel=kernel, progress=progress, time=time
         )
         self.half_life, self.retune, self.random_state = half_life, retune, random_state
         self.robust, self.shared = robust, shared
@@ -112,9 +115,10 @@ class RiverClassifier(_Adapter, base.Classifier):
         n_neighbors: int | str = "auto",
         reservoir_size: int = 16_384,
         progress: bool = False,
+        time: Hashable = "auto",
     ) -> None:
         self.classifier = OnlineGPClassifier(
-            method, capacity=capacity, kernel=kernel, progress=progress
+            method, capacity=capacity, kernel=kernel, progress=progress, time=time
         )
         self.half_life, self.retune, self.random_state = half_life, retune, random_state
         self.n_neighbors, self.reservoir_size = n_neighbors, reservoir_size

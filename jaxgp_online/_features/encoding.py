@@ -12,10 +12,10 @@ from .._frames.columns import read_inputs
 from . import categories, gaps
 from .categories import Categories
 
-_CYCLES = {"day": 86_400.0, "week": 7 * 86_400.0, "year": 365.2425 * 86_400}
+CYCLES = 86_400.0 * np.array([1, 7, 365.2425])  # the day, the week and the year, in seconds
 _LEAST_CYCLES = 1.5  # in the rows, to tell a cycle from a trend
 _MOST_IMPUTED_JOINTLY = 200  # features; the work for each pattern of gaps grows with their cube
-_EXTRA_FEATURES = {CATEGORY: categories.FEATURES - 1, DATE: 2 * len(_CYCLES)}
+_EXTRA_FEATURES = {CATEGORY: categories.FEATURES - 1, DATE: 2 * len(CYCLES)}
 
 
 class Encoding(NamedTuple):
@@ -97,13 +97,13 @@ class Encoding(NamedTuple):
         return self._filled(X), missing @ self.costs
 
     def blurred(self, cells: np.ndarray, column: int, rng: np.random.Generator) -> np.ndarray:
-        """The features of these rows, with one column drawn anew, as far as the rest allow."""
+        """These rows, with one column drawn anew, as far as the rest allow."""
         cells, other = cells.copy(), rng.permutation(cells[:, column])
         if self.precision is None or self.kinds[column] in _EXTRA_FEATURES:
             cells[:, column] = other
         else:
             cells[:, column] += (other - cells[:, column]) / self.precision[column, column] ** 0.5
-        return self.features(cells)[0]
+        return cells
 
     def refilled(self, X: np.ndarray, column: int) -> np.ndarray:
         """These features, with a column's own one filled in as if it had been missing."""
@@ -200,11 +200,10 @@ def _absent_values(cells: np.ndarray, kinds: tuple[str, ...]) -> np.ndarray:
 
 
 def _phases(seconds: np.ndarray) -> np.ndarray:
-    periods = np.array(list(_CYCLES.values()))
-    angles = 2 * np.pi * (seconds[:, None] % periods / periods)
+    angles = 2 * np.pi * (seconds[:, None] % CYCLES / CYCLES)
     return np.round(np.column_stack([np.cos(angles), np.sin(angles)]), 12)
 
 
 def _cycles_in(seconds: np.ndarray) -> np.ndarray:
     span = np.nanmax(seconds) - np.nanmin(seconds)
-    return span >= _LEAST_CYCLES * np.array(list(_CYCLES.values()))
+    return span >= _LEAST_CYCLES * CYCLES

@@ -23,9 +23,13 @@ class Warp(NamedTuple):
     slopes: np.ndarray
 
     @classmethod
-    def of(cls, cells: np.ndarray, are_numbers: np.ndarray) -> "Warp | None":
-        """The one that makes each column most nearly normal, if any is far from that."""
-        bends = {int(j): _best_bend(cells[:, j]) for j in np.flatnonzero(are_numbers)}
+    def of(cls, cells: np.ndarray, are_numbers: np.ndarray, logs: bool = False) -> "Warp | None":
+        """The one that makes each column most nearly normal, if any is far from that.
+
+        With `logs`, a positive column gets its log, to suit a target in logs.
+        """
+        columns = {int(j): cells[:, j] for j in np.flatnonzero(are_numbers)}
+        bends = {j: (logs and _log_bend(each)) or _best_bend(each) for j, each in columns.items()}
         found = {column: bend for column, bend in bends.items() if bend}
         return cls(np.array([*found]), *np.transpose([*found.values()])) if found else None
 
@@ -41,6 +45,13 @@ class Warp(NamedTuple):
         cells, bent = features.copy(), features[:, self.columns]
         cells[:, self.columns] = self.centres + self.knees * np.sinh(bent / self.slopes)
         return cells
+
+
+def _log_bend(column: np.ndarray) -> tuple[float, float, float] | None:
+    known = column[~np.isnan(column)]
+    if not len(known) or known.min() <= 0:
+        return None
+    return 0.0, known.min() / 4, float(np.median(known))
 
 
 def _best_bend(column: np.ndarray) -> tuple[float, float, float] | None:

@@ -4,15 +4,14 @@ Dates go by the local clock, since routines do. Months count as equal. Hours or 
 which a series is always closed do not count at all.
 """
 
-import contextlib
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from .._frames import times
 from .._frames.cells import DATE, DURATION
+from .._frames.zones import zone_named
 from .periods import YEAR_DAYS
 
 _HOUR, _DAY = 3600.0, 86_400.0
@@ -20,6 +19,7 @@ _WEEK, _YEAR = 7 * _DAY, YEAR_DAYS * _DAY
 _ROUND_SECONDS = np.array([1, 60, 300, 600, 900, 1800, _HOUR, _DAY, _WEEK])
 _STEPS_IN_YEAR = np.array([1, 2, 4, 12, YEAR_DAYS / 7, YEAR_DAYS])  # of decimal years
 _LEAST_CYCLES = 1.25
+_MONTH = np.timedelta64(1, "M")
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -76,9 +76,7 @@ class Clock(NamedTuple):
         local = start + steps * self.step
         if self.day_of_month:
             months = (_in_months(_local(last))[0] + steps * self._months).astype("M8[M]")
-            first, after = (
-                times.seconds(each) for each in (months, months + np.timedelta64(1, "M"))
-            )
+            first, after = (times.seconds(each) for each in (months, months + _MONTH))
             local = np.minimum(first + (self.day_of_month - 1) * _DAY, after - _DAY) + start % _DAY
             if self.shuns_weekends:
                 days = np.busday_offset(
@@ -90,7 +88,7 @@ class Clock(NamedTuple):
             local = self.origin + weeks * _WEEK + self.slots[slot] * self.step
         if self.kind != DATE:
             return local
-        if not (place := _zone(zone)):
+        if not (place := zone_named(zone)):
             return times.packed(local - ahead, float(ahead))
         if self.step <= _HOUR and not len(self.slots):
             moments = [datetime.fromtimestamp(instant + k * self.step, place) for k in steps]
@@ -134,14 +132,8 @@ def shown(cells: np.ndarray, kind: str, zone: str) -> np.ndarray:
     instants, ahead = times.unpacked(cells)
     if not (zone or ahead.any()):
         return np.rint(instants * 1e6).astype("M8[us]")
-    places = (_zone(zone) or timezone(timedelta(seconds=int(offset))) for offset in ahead)
+    places = (zone_named(zone) or timezone(timedelta(seconds=int(offset))) for offset in ahead)
     return np.array(list(map(datetime.fromtimestamp, instants, places)), object)
-
-
-def _zone(name: str) -> tzinfo | None:
-    with contextlib.suppress(KeyError, ValueError, OSError):  # such as a fixed offset's
-        return ZoneInfo(name) if name else None
-    return None
 
 
 def _local(cells: np.ndarray) -> np.ndarray:
@@ -156,7 +148,11 @@ def _in_months(local: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each time's month since 1970, its day of the month, and the days that follow it there."""
     days = _days(local)
     months = days.astype("M8[M]")
-    return months.astype(int), (days - months).astype(int) + 1, (months + 1 - days).astype(int) - 1
+    return (
+        months.astype(int),
+        (days - months).astype(int) + 1,
+        (months + _MONTH - days).astype(int) - 1,
+    )
 
 
 def _usual(gaps: np.ndarray) -> float:

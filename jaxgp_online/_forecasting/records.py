@@ -1,6 +1,6 @@
 """The names that a forecaster's parts have in a file or a pickle."""
 
-from .._online.records import RECORDS as SHARED
+from .._storage.parts import PARTS
 from .._storage.records import Record
 from .clock import Clock
 from .inputs import Inputs
@@ -10,7 +10,7 @@ from .series import Series, Task
 from .tuning import Fit
 from .views import Demand, Scale, View
 
-RECORDS = SHARED | {
+RECORDS = PARTS | {
     "SeriesTask": Record.of(Task, "time_kind zone input_kinds periods"),
     "Series": Record.of(Series, "name kept clock seen schedule inputs fit"),
     "Clock": Record.of(Clock, "kind origin step year day_of_month slots shuns_weekends"),

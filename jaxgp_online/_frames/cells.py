@@ -3,6 +3,7 @@
 A time becomes seconds, a category a hash of its name, and a missing value NaN.
 """
 
+import dataclasses
 import datetime
 import enum
 import functools
@@ -10,15 +11,16 @@ import hashlib
 import math
 import re
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._base.rows import Data, is_missing
-from . import text, times
-from .containers import is_pandas, typed
+from . import text
+from .containers import typed
 from .text import CATEGORY, DATE, DURATION, NUMBER, TRUTHS, UNKNOWN
 from .text_column import DOUBTS, NEARLY_ALL, BadCell, TextColumn, as_input
 
@@ -29,28 +31,42 @@ _LARGE = re.compile(r"-?\d(\.\d+)?e\+\d\d")  # as Python writes a float from 1e1
 _MOST_CODES = 16
 
 
-def read_column(
-    column: Data, kind: str, way: str = "", is_literal: bool = False
-) -> tuple[np.ndarray, str, str]:
+def read_column(column: Data, kind: str, way: str = "") -> tuple[np.ndarray, str, str]:
     """The cells of a column that has had this `kind` and `way` of writing, and those two now."""
-    if is_literal and kind == CATEGORY and is_pandas(column):
-        column = np.asarray(column.to_native())  # whose dates are spelt in NumPy's way
-    values, own = typed(column, kind == CATEGORY)
+    values, own, _ = typed(column, kind == CATEGORY)
     if own == UNKNOWN:
         cells, own, way = _read_objects(values, kind, way)
     elif own != CATEGORY:
         cells = values.astype(float)
     elif kind not in (UNKNOWN, CATEGORY):  # such as numbers that were stored as categories
-        return read_column(list(values), kind, way, is_literal)
+        return read_column(list(values), kind, way)
     if own == CATEGORY:
-        return codes(values if is_literal else map(name_of, values)), CATEGORY, way
+        return codes(map(name_of, values)), CATEGORY, way
     if (is_gap := np.isnan(cells)).all():
         return cells, kind, way
     if kind not in (UNKNOWN, own):
         raise BadCell(row := is_gap.argmin(), values[row], f"is a {own}")
     if (is_large := np.abs(cells) >= LARGEST).any():
         raise BadCell(row := is_large.argmax(), cells[row], "is too large")
-    return times.packed(times.unpacked(cells)[0]) if is_literal and own == DATE else cells, own, way
+    return cells, own, way
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How an estimator reads values. It must go on reading them as it did when it learnt them."""
+
+    last_year: ClassVar[int | None] = None  # that two digits can mean, if not the usual one
+
+    def inputs(self, column: Data, kind: str, way: str = "") -> tuple[np.ndarray, str, str]:
+        return read_column(column, kind, way)
+
+    def targets(self, column: Data) -> Data:
+        """The column, ready for `read_column`."""
+        return column
+
+    def labels(self, labels: Iterable[Hashable]) -> np.ndarray:
+        """An enum's member is known by its value, which is all that a file holds of it."""
+        return codes(map(plain, labels))
 
 
 def codes(names: Any) -> np.ndarray:

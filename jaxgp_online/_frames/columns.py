@@ -7,9 +7,10 @@ import numpy as np
 
 from .._base.rows import Data, missing_as_nan
 from . import times
-from .cells import CATEGORY, DATE, LARGEST, NUMBER, UNKNOWN, plain, read_column
+from .cells import CATEGORY, DATE, LARGEST, NUMBER, UNKNOWN, Reading, plain
 from .containers import Typed, named_columns, typed
 from .text_column import BadCell
+from .zones import Zone, in_zone
 
 _PLAIN: Any = float | int | np.floating | np.int64
 _UNCHANGED = "The model is as it was before this call."
@@ -26,8 +27,9 @@ class Columns(NamedTuple):
     kinds: tuple[str, ...] = ()  # of inputs
     has_grown: bool = False
     ways: tuple[tuple[int, str], ...] = ()  # the decimal marks and date orders that text has shown
-    is_literal: bool = False  # as saved by version 2: categories as spelt, and clocks in UTC
+    reading: Reading = Reading()
     names: tuple[tuple[int, Names], ...] = ()  # of each column's latest common categories
+    zones: tuple[tuple[int, Zone], ...] = ()  # of the columns of dates
 
     @classmethod
     def of(cls, width: int, labels: Iterable[Hashable]) -> "Columns":
@@ -110,8 +112,7 @@ def read_targets(y: Data, count: int, learnt: Columns | None) -> tuple[Data, Col
             f"y has {given.width} output(s), but the model has {learnt.width}. Use NaN for a "
             "missing target, or `fit` to start again."
         )
-    if learnt and learnt.is_literal:  # It has learnt times as their ticks.
-        parts = [missing_as_nan(p) if np.asarray(p).dtype.kind in "mM" else p for p in parts]
+    parts = [(learnt or given).reading.targets(part) for part in parts]
     cells, found = _read(parts, Columns.of(given.width, ()), "y")
     if CATEGORY in found.kinds:  # Numbers may be stored so. If not, this names the cell.
         kinds = tuple(NUMBER if kind == CATEGORY else kind for kind in found.kinds)
@@ -180,19 +181,25 @@ def in_learnt_order(X: Data, learnt: Columns) -> Data:
 def _read(parts: list, columns: Columns, name: str) -> tuple[np.ndarray, Columns]:
     cells = np.empty((_length(parts[0]) if parts else 1, len(parts)))
     kinds, ways, names = list(columns.kinds), dict(columns.ways), dict(columns.names)
+    zones = dict(columns.zones)
     for index, (part, kind) in enumerate(zip(parts, columns.kinds, strict=True)):
         if kind == NUMBER and type(part) is list and len(part) == 1 and is_plain(part[0]):
             cells[0, index] = part[0]  # most of a stream's single rows
             continue
         try:
-            read = read_column(part, kind, ways.get(index, ""), columns.is_literal)
+            read = columns.reading.inputs(part, kind, ways.get(index, ""))
         except BadCell as error:
             raise ValueError(_complaint(name, columns, index, *error.args)) from None
         cells[:, index], kinds[index], ways[index] = read
         if kinds[index] == CATEGORY:
             names[index] = _with_names(names.get(index, ()), part, cells[:, index])
+        elif kinds[index] == DATE and name != "y":
+            cells[:, index], zones[index] = in_zone(cells[:, index], part, zones.get(index))
     shown = tuple((index, way) for index, way in ways.items() if way)
-    return cells, columns._replace(kinds=tuple(kinds), ways=shown, names=tuple(names.items()))
+    known = tuple((index, zone) for index, zone in zones.items() if zone)
+    return cells, columns._replace(
+        kinds=tuple(kinds), ways=shown, names=tuple(names.items()), zones=known
+    )
 
 
 def _with_names(names: Names, column: Data, cells: np.ndarray) -> Names:

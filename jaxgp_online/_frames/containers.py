@@ -19,6 +19,7 @@ class Typed(NamedTuple):
 
     values: np.ndarray
     kind: str
+    has_offsets: bool = False  # whether timestamps from a file were written with any
 
 
 def named_columns(table: Data) -> dict[Hashable, Data] | None:
@@ -45,18 +46,20 @@ def named_columns(table: Data) -> dict[Hashable, Data] | None:
     return named
 
 
-def is_pandas(column: Data) -> bool:
-    return isinstance(column, nw.Series) and column.implementation.is_pandas()
+def as_series(column: Data) -> Data:
+    """Narwhals' view of any frame library's column. Anything else stays as it is."""
+    if isinstance(column, getattr(sys.modules.get("pyarrow"), "Array", ())):
+        column = sys.modules["pyarrow"].chunked_array([column])
+    if isinstance(column, np.ndarray | list | tuple):
+        return column
+    return nw.from_native(column, series_only=True, pass_through=True)
 
 
 def typed(column: Data, as_category: bool = False) -> Typed:
     """With the kind that its dtype declares. Categories never pass through floats, which round."""
     if isinstance(column, Typed):
         return column
-    if isinstance(column, getattr(sys.modules.get("pyarrow"), "Array", ())):
-        column = sys.modules["pyarrow"].chunked_array([column])
-    if not isinstance(column, np.ndarray | list | tuple):
-        column = nw.from_native(column, series_only=True, pass_through=True)
+    column = as_series(column)
     dtype = getattr(column, "dtype", None)
     as_category = as_category or str(dtype).lower().startswith(("categor", "enum"))
     if isinstance(column, nw.Series):

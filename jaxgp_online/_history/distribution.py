@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
+from .._base.rows import Field
+
 _MEAN_CELLS, _DEVIATION_CELLS = 32, 8
 _DEVIATION_WEIGHT = 0.5
 _NEAREST_ROWS = (96, 256)  # the fewest and the most
@@ -22,6 +24,7 @@ _SHARED = 0.05
 # Among rows with equal inputs, a left-out mean falls as the row's own target rises. Ranks are
 # blurred by this share of a deviation, or they would pick rows by their errors.
 _BLUR = 0.04
+_LARGEST_LOG = 300.0
 _SHARPER = 0.1  # in nats
 
 
@@ -40,6 +43,7 @@ class Distribution(NamedTuple):
     reach: tuple[float, float]  # of the means that the bounds are known to hold for
     is_whole: bool
     spread: float  # the calibrated deviation over the uncalibrated
+    in_logs: bool = False  # whether the errors and the knots are those of the target's log
 
     @classmethod
     def of(
@@ -49,6 +53,7 @@ class Distribution(NamedTuple):
         y: np.ndarray,
         calibration: float,
         extent: np.ndarray,
+        in_logs: bool = False,
     ) -> "Distribution":
         """From some rows' predictions and targets, and the lowest and highest target of all."""
         deviation, is_sure = np.sqrt(variance), len(y) >= _SURE_ROWS
@@ -56,12 +61,14 @@ class Distribution(NamedTuple):
         is_whole, is_atom = is_sure and not (y % 1).any(), counts > _SHARED * len(y) + 1
         is_atom[1:-1] &= not is_whole  # rounding gives the counts in between their shares
         atoms = values[is_atom & is_sure]
-        errors, is_free = (y - mean) / deviation, ~np.isin(y, atoms)
+        centre, scale = _location(mean, deviation, in_logs)
+        errors, is_free = (_mapped(y, mean, in_logs) - centre) / scale, ~np.isin(y, atoms)
         edges, cells = _cells(mean, deviation)
         pooled = _knots(errors[is_free], _SCORES * calibration**0.5)
         spread_out = y + is_whole * np.random.default_rng(0).uniform(-0.5, 0.5, len(y))
+        spread_out = _mapped(spread_out, mean, in_logs)
         laws = (
-            _laws(pooled, *(a[rows[is_free[rows]]] for a in (mean, deviation, spread_out, errors)))
+            _laws(pooled, *(a[rows[is_free[rows]]] for a in (centre, scale, spread_out, errors)))
             for rows in cells
         )
         standard, plain, is_plain = map(np.array, zip(*laws, strict=True))
@@ -90,23 +97,31 @@ class Distribution(NamedTuple):
             reach,
             is_whole,
             calibration**0.5,
+            in_logs,
         )
         cell, centre, scale = new._frame(mean, deviation)
-        own, errors = knots[cell[is_free]], ((y - centre) / scale)[is_free]
+        own, errors = knots[cell[is_free]], ((_mapped(y, mean, in_logs) - centre) / scale)[is_free]
         beyond = (errors[:, None] - own[:, [0, -1]]) / _half_widths(own) * [-1, 1]
         return new._replace(tails=np.array([_tail(side[side > 0]) for side in beyond.T]))
 
-    def quantiles(self, mean: np.ndarray, deviation: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Of shape (rows, levels). The levels are the same for all rows, or have a row for each."""
-        (cell, centre, scale), result = self._frame(mean, deviation), np.inf
+    def quantiles(
+        self, mean: np.ndarray, deviation: np.ndarray, levels: np.ndarray, normal: Field = 0.0
+    ) -> np.ndarray:
+        """Of shape (rows, levels). The levels are the same for all rows, or have a row for each.
+
+        `normal` is the share of each row's variance that the errors so far say nothing of.
+        """
+        (cell, centre, scale), result = self._frame(mean, deviation, normal), np.inf
         # Levels that all rows share are looked up once for each cell, if that is less work.
-        by_cell = levels.ndim == 1 and len(mean) > len(self.knots)
-        knots, masses = (part if by_cell else part[cell] for part in (self.knots, self.masses))
+        by_cell = levels.ndim == 1 and len(mean) > len(self.knots) and not np.any(normal)
+        knots = self.knots if by_cell else self._knots_at(cell, normal)
+        masses = self.masses if by_cell else self.masses[cell]
         # The least value that reaches the level, with the help of the atoms up to it.
         for atom, mass in zip(np.r_[-np.inf, self.atoms], masses.T, strict=True):
             rest = ((levels - mass[:, None]) / (1 - masses[:, -1:])).clip(0, 1)
             errors = self._error_at(knots, ndtri(rest))
             values = centre[:, None] + scale[:, None] * (errors[cell] if by_cell else errors)
+            values = np.exp(values.clip(max=_LARGEST_LOG)) if self.in_logs else values
             result = np.minimum(result, np.maximum(atom, values))
         # A trend that has carried the mean well past a bound has left the rows that showed it.
         low = np.where(mean < self.reach[0], -np.inf, self.bounds[0])
@@ -114,29 +129,40 @@ class Distribution(NamedTuple):
         result = np.clip(result, low[:, None], high[:, None])
         return np.round(result) + 0 if self.is_whole else result
 
-    def surprise(self, mean: np.ndarray, deviation: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def surprise(
+        self, mean: np.ndarray, deviation: np.ndarray, y: np.ndarray, normal: Field = 0.0
+    ) -> np.ndarray:
         """-log10 of twice the probability of the tail that reaches to `y`."""
-        (cell, centre, scale), logs = self._frame(mean, deviation), []
-        knots, masses, rows = self.knots[cell], self.masses[cell], np.arange(len(y))
+        (cell, centre, scale), logs = self._frame(mean, deviation, normal), []
+        knots, masses, rows = self._knots_at(cell, normal), self.masses[cell], np.arange(len(y))
         below, up_to = (masses[rows, np.searchsorted(self.atoms, y, s)] for s in ("left", "right"))
         for sign, mass in ((1, up_to), (-1, masses[:, -1] - below)):
-            score = self._score_of(knots, (y + sign * self.is_whole / 2 - centre) / scale)
+            edge = _mapped(y + sign * self.is_whole / 2, mean, self.in_logs)
+            score = self._score_of(knots, (edge - centre) / scale)
             with np.errstate(divide="ignore", invalid="ignore"):
                 logs.append(
                     np.logaddexp(np.log(mass), np.log1p(-masses[:, -1]) + log_ndtr(sign * score))
                 )
         return np.maximum(-(np.minimum(*logs) + np.log(2)) / np.log(10), 0)
 
-    def _frame(self, mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _knots_at(self, cell: np.ndarray, normal: Field) -> np.ndarray:
+        share = np.reshape(normal, (-1, 1)) * (cell < len(self.is_plain))[:, None]
+        return (1 - share) * self.knots[cell] + share * self.spread * _SCORES
+
+    def _frame(
+        self, mean: np.ndarray, deviation: np.ndarray, normal: Field = 0.0
+    ) -> tuple[np.ndarray, ...]:
         """Each query's row of knots, and the centre and scale that those are measured in."""
         cell = np.searchsorted(self.mean_edges, mean) * _DEVIATION_CELLS
         cell += np.searchsorted(self.deviation_edges, deviation)
         (low, high), widest = self.ranges[0], self.ranges[1, 1]
         is_plain = self.is_plain[cell] & (low <= mean) & (mean <= high) & (deviation <= widest)
+        is_plain &= normal < 0.5
+        centre, scale = _location(mean, deviation, self.in_logs)
         return (
             cell + is_plain * len(self.is_plain),
-            mean * ~is_plain,
-            np.where(is_plain, 1, deviation),
+            centre * ~is_plain,
+            np.where(is_plain, 1, scale),
         )
 
     def _error_at(self, knots: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -163,6 +189,37 @@ class Distribution(NamedTuple):
         slope, growth = self.tails.T
         tails = np.log1p(growth * beyond / slope) / growth
         return inner * (_SCORES[1] - _SCORES[0]) - _EDGE + tails[:, 1] - tails[:, 0]
+
+
+class Located(NamedTuple):
+    """The distribution at some rows."""
+
+    distribution: Distribution
+    mean: np.ndarray
+    deviation: np.ndarray  # before calibration
+    normal: Field = 0.0
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        return self.distribution.quantiles(self.mean, self.deviation, levels, self.normal)
+
+    def surprise(self, y: np.ndarray) -> np.ndarray:
+        return self.distribution.surprise(self.mean, self.deviation, y, self.normal)
+
+
+def _location(
+    mean: np.ndarray, deviation: np.ndarray, in_logs: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the target, or of its log if it is lognormal with this mean and deviation."""
+    if not in_logs:
+        return mean, deviation
+    mean = np.maximum(mean, 1e-300)
+    variance = np.log1p((deviation / mean) ** 2) + 1e-30
+    return np.log(mean) - variance / 2, np.sqrt(variance)
+
+
+def _mapped(y: np.ndarray, mean: np.ndarray, in_logs: bool) -> np.ndarray:
+    """A target that has no log counts as a minute share of its mean."""
+    return np.log(np.maximum(y, 1e-9 * mean + 1e-300)) if in_logs else y
 
 
 def _cells(mean: np.ndarray, deviation: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:

@@ -9,6 +9,7 @@ from .table import Table
 
 BLOCK_ROWS, MOST_NEWEST = 128, 1024
 _MOST_USUAL_REPEATS = 4
+_SERIES_DEPTH, _SERIES_SHARE = 8, 0.75  # each series keeps so many rows, in this share of a sample
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples are evenly spread, and in step with no cycle
 
 
@@ -50,11 +51,27 @@ class Kept(NamedTuple):
     def take(self, index: Field) -> "Kept":
         return Kept(Table(self.table.values[index]), self.width)
 
-    def survivors(self, size: int, newest: int, fades: bool) -> np.ndarray:
-        """Which rows are in a sample of `size`, or among the `newest`."""
-        ages = np.arange(len(self.lots))[::-1]
-        ranks = np.argsort(np.argsort(ages if fades else np.where(ages < newest, -1, self.lots)))
-        return ranks < size + newest
+    def survivors(
+        self, size: int, newest: int, fades: bool, times: Field = None, series: Field = None
+    ) -> np.ndarray:
+        """Which rows are among the `newest`, or in a sample of `size`.
+
+        Rows are new by their `times`, or else by their coming. If they belong to `series`, the
+        sample starts with the newest of each.
+        """
+        count = len(self.lots)
+        from_newest = (np.arange(count) if times is None else np.argsort(times, kind="stable"))[
+            ::-1
+        ]
+        ages = np.argsort(from_newest)
+        keys = ages / count if fades else self.lots.copy()
+        if series is not None:
+            order = from_newest[np.argsort(series[from_newest], kind="stable")]
+            depths = np.arange(count) - np.searchsorted(series[order], series[order])
+            firsts = np.lexsort([ages[order], depths])[: int(_SERIES_SHARE * size)]
+            keys[order[firsts[depths[firsts] < _SERIES_DEPTH]]] = -1
+        keys[ages < newest] = -2
+        return np.argsort(np.argsort(keys, kind="stable")) < size + newest
 
     def widened(self, count: int) -> "Kept":
         """With `count` more columns, which these rows lack."""

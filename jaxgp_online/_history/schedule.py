@@ -28,9 +28,10 @@ class Schedule(NamedTuple):
     rise_tried_at: int = 0
     is_outdated: bool = False  # a column, a category or a class has come that the fit lacks
 
-    def tuning_is_due(self, seen: int, half_life: float | None) -> bool:
+    def tuning_is_due(self, seen: int, half_life: float | None, is_eager: bool = True) -> bool:
+        """Each time the stream doubles, or if it `is_eager`, more often while the stream is young."""
         age, wait = self.tuned_at - self.start, seen - self.tuned_at
-        usual = age * (0.3 if age < _YOUNG_ROWS else 0.9)
+        usual = age * (0.3 if is_eager and age < _YOUNG_ROWS else 0.9)
         if half_life is not None:
             usual = min(usual, max(5 * half_life, _LONGEST_WAIT, min(age / 8, 16 * _LONGEST_WAIT)))
         if self.is_stale:

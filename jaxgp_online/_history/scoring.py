@@ -27,10 +27,10 @@ class Errors(NamedTuple):
         return Errors(self.residual * factor, self.variance * factor**2)
 
 
-def errors_in(scored: np.ndarray) -> Errors:
+def errors_in(scored: np.ndarray, calibration: Field = 1.0) -> Errors:
     """From columns of means, of variances and of targets."""
-    means, variances, targets = np.split(scored, 3, axis=1)
-    return Errors(targets - means, variances)
+    count = scored.shape[1] // 3
+    return Errors(scored[:, -count:] - scored[:, :count], calibration * scored[:, count:-count])
 
 
 def student_loss(squared: Field, variance: Field) -> Field:

@@ -20,21 +20,28 @@ class Shape:
 
     rows: int  # the first so many of the scored ones
     extent: np.ndarray  # the lowest and the highest kept targets at the last tuning
+    in_logs: bool = False  # whether the targets are modelled so
     cache: dict[int, Distribution] = dataclasses.field(default_factory=dict)
 
 
 class Tracker(NamedTuple):
     calibration: np.ndarray  # multiplies each output's variances
     scored: Table  # of some rows before they were learnt: the means, variances and targets
-    errors: Table  # the dictionary's squared error on each row, or NaN where that says nothing
+    errors: Table  # the squared error on each row, or NaN where that says nothing
     shape: Shape
 
     @classmethod
-    def of(cls, scored: np.ndarray, errors: np.ndarray, extent: np.ndarray) -> "Tracker":
+    def of(
+        cls, scored: np.ndarray, errors: np.ndarray, extent: np.ndarray, in_logs: bool = False
+    ) -> "Tracker":
         """At a tuning. The latest errors become the usual ones."""
         calibration = calibration_of(errors_in(scored).scores)
         tables = Table(scored), Table(errors[-_USUAL_ROWS:])
-        return cls(calibration, *tables, Shape(0, extent)).reviewed()
+        return cls(calibration, *tables, Shape(0, extent, in_logs)).reviewed()
+
+    def extended(self, scored: np.ndarray, squared_errors: np.ndarray) -> "Tracker":
+        tables = self.scored.extended(scored), self.errors.extended(squared_errors[:, None])
+        return Tracker(self.calibration, *tables, self.shape)
 
     def reviewed(self) -> "Tracker":
         """After a block. The intervals follow the scores since they last changed."""
@@ -46,7 +53,7 @@ class Tracker(NamedTuple):
             calibration = calibration_of(scores[-(count or 0) :])
         # The usual errors stay, so that a rise shows however slow it is.
         errors = np.delete(errors, slice(_USUAL_ROWS, -_LATEST_ROWS), axis=0)
-        shape = Shape(len(scored), self.shape.extent)
+        shape = Shape(len(scored), self.shape.extent, self.shape.in_logs)
         return Tracker(calibration, Table(scored.copy()), Table(errors), shape)
 
     def distribution(self, output: int) -> Distribution:
@@ -54,13 +61,15 @@ class Tracker(NamedTuple):
         if output not in cache:
             some = self.scored.values[:rows, output :: len(self.calibration)]
             mean, variance, y = some.T
-            cache[output] = Distribution.of(mean, variance, y, self.calibration[output], extent)
+            cache[output] = Distribution.of(
+                mean, variance, y, self.calibration[output], extent, self.shape.in_logs
+            )
         return cache[output]
 
     def part(self, index: int) -> "Tracker":
         """For one of the outputs."""
         one, scored = slice(index, index + 1), self.scored.values[:, index :: len(self.calibration)]
-        shape = Shape(self.shape.rows, self.shape.extent[:, one])
+        shape = Shape(self.shape.rows, self.shape.extent[:, one], self.shape.in_logs)
         return Tracker(self.calibration[one], Table(scored), Table(self.errors.values[:0]), shape)
 
     def since(self, count: int) -> "Tracker":

@@ -232,15 +232,6 @@ def with_learnt(state: State, source: State) -> State:
     return State(state.model, source.num_seen, source._posterior, state._tuner)
 
 
-def one_output(state: State, index: int) -> State:
-    """What a state of several outputs has learnt of one."""
-    old, points = state._posterior, state._posterior.points
-    points = points._replace(targets=points.targets[index], site_targets=points.site_targets[index])
-    return State(
-        state.model, state.num_seen, old._replace(points=points, weights=old.weights[index])
-    )
-
-
 def layout_of(state: State) -> Layout:
     return Layout(state.num_features, points_of(state).outputs, state.dtype)
 

@@ -1,56 +1,56 @@
 """The names that an estimator's parts have in a file or a pickle."""
 
-from .._features.categories import Categories
-from .._features.encoding import Encoding
-from .._features.warp import Warp
-from .._frames.columns import Columns
-from .._history.kept import Kept
-from .._history.outliers import Fence
-from .._history.schedule import Schedule
-from .._history.table import Table
-from .._history.tracker import Shape, Tracker
-from .._storage.records import STATES, Record
-from .baseline import Baseline, Trend
-from .fit import Fit
-from .learnt import Learnt
-from .link import Link
-from .metric import Metric
-from .neighbours import Correction
-from .output import Output
-from .posterior import Posterior
+from .._storage.parts import PARTS
+from .._storage.records import Record
+from .model.additive import Constant, Curves, Effects, Lines, Seasons
+from .model.dictionary import Dictionary
+from .model.features import Features
+from .model.inputs import Clock, Coding
+from .model.link import Link
+from .model.local import Detail, Local
+from .model.metric import Metric
+from .model.model import Model, Widening
+from .model.posterior import Posterior
+from .model.targets import Logs, TargetScale
+from .model.temporal import Level, Temporal
 from .settings import Settings
+from .stream.output import Output
+from .stream.state import EstimatorState
 
-RECORDS = STATES | {
-    "Learnt": Record.of(Learnt, "settings inputs targets outputs warned classes class_weights"),
+RECORDS = PARTS | {
+    "Learnt": Record.of(
+        EstimatorState, "settings inputs targets outputs warned classes class_weights"
+    ),
     "Settings": Record.of(
         Settings,
-        "method capacity kernel half_life seed robust shared n_neighbors reservoir_size classifies",
+        "method capacity kernel half_life seed robust shared n_neighbors reservoir_size "
+        "classifies time",
     ),
-    "Columns": Record.of(Columns, "width labels kinds has_grown ways is_literal names"),
     "Output": Record.of(
-        Output, "kept counts seen fit posterior tracker fence schedule outliers alarms pending"
+        Output, "kept counts seen model tracker fence schedule outliers alarms time"
     ),
-    "Table": Record.of(Table, "", rows="values"),
-    "Kept": Record.of(Kept, "table width"),
-    "Posterior": Record.of(Posterior, "state"),
-    "Fit": Record.of(Fit, "baseline encoding warp metric correction link usual_weight gap_floor"),
-    "Baseline": Record.of(Baseline, "offset scale trend classes"),
-    "Trend": Record.of(Trend, "slopes origin lowest highest"),
-    "Encoding": Record.of(
-        Encoding,
-        "kinds means deviation costs precision categories cycles until absent flagged whole",
+    "Model": Record.of(
+        Model,
+        "coding targets features local posterior usual_weight usual_unexplained half_life "
+        "widening link relevance",
     ),
-    "Categories": Record.of(Categories, "codes effects places"),
-    "Warp": Record.of(Warp, "columns centres knees slopes"),
+    "Coding": Record.of(Coding, "encoding warp clock series_columns"),
+    "TimeScale": Record.of(Clock, "column origin span"),
+    "TargetScale": Record.of(TargetScale, "offset scale logs classes"),
+    "Logs": Record.of(Logs, "floor knee calibration most_variance"),
+    "Features": Record.of(Features, "level blocks dictionary"),
+    "Level": Record.of(Level, "variances timescales knots whitener"),
+    "Intercept": Record.of(Constant, "scales"),
+    "Lines": Record.of(Lines, "origin directions"),
+    "Curves": Record.of(Curves, "columns knots rates centres scales"),
+    "Effects": Record.of(Effects, "columns codes scales"),
+    "Seasons": Record.of(Seasons, "periods phases scales"),
+    "Dictionary": Record.of(Dictionary, "kernel metric amplitude points whitener least_novelty"),
     "Metric": Record.of(Metric, "origin rates mixing"),
-    "Correction": Record.of(
-        Correction, "metric shapes noise trust levels prior_rows usual_variance least_noise"
-    ),
+    "Local": Record.of(Local, "noise temporal detail temporal_share usual_scatter prior_rows"),
+    "Temporal": Record.of(Temporal, "shared own timescales metric cycles"),
+    "Detail": Record.of(Detail, "metric shapes count"),
+    "Posterior": Record.of(Posterior, "weights root"),
+    "Widening": Record.of(Widening, "leads factors noise_share"),
     "Link": Record.of(Link, "slopes biases floors"),
-    "Tracker": Record.of(Tracker, "calibration scored errors shape"),
-    "Shape": Record.of(Shape, "rows extent"),
-    "Fence": Record.of(Fence, "low high reach spread run last"),
-    "Schedule": Record.of(
-        Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at is_outdated"
-    ),
 }

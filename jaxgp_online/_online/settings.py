@@ -1,20 +1,23 @@
 """An estimator's options, checked."""
 
+from collections.abc import Hashable
+from numbers import Integral
 from operator import eq
 from typing import Any, NamedTuple
 
 import equinox as eqx
 
 from .._base.parameters import one_of, positive, whole_number
+from .._frames.cells import CATEGORY
 from .._frames.columns import Columns
 from .._methods import POG, SOGP, Method
 from ..kernels import RBF, Kernel
-from .index import MOST_NEIGHBOURS
+from .model.index import MOST_NEIGHBOURS
 
-AUTO, BACKGROUND = "auto", "background"
+AUTO, BACKGROUND, ROWS = "auto", "background", "rows"
 _METHODS = {"sogp": SOGP, "pog": POG}
 _LEAST_RESERVOIR, _USUAL_NEIGHBOURS = 16, 32
-_FIXED_OPTIONS = "method capacity kernel half_life robust shared n_neighbors reservoir_size"
+_FIXED_OPTIONS = "method capacity kernel half_life robust shared n_neighbors reservoir_size time"
 
 
 class Settings(NamedTuple):
@@ -30,6 +33,7 @@ class Settings(NamedTuple):
     n_neighbors: Any = AUTO
     reservoir_size: int = 16_384
     classifies: bool = False
+    time: Hashable = AUTO  # or a column's name or position, ROWS or None
     inputs: Columns = Columns(0)
 
     @classmethod
@@ -57,7 +61,7 @@ class Settings(NamedTuple):
                 raise TypeError(f"{name} must be True or False, but got {given[name]!r}.")
         settings = cls(**given, seed=seed, classifies=classifies)
         kernel = RBF() if settings.kernel is None else settings.kernel
-        settings.model(kernel, 1.0)  # checks the rest
+        settings.model(kernel)  # checks the rest
         return settings
 
     def following(self, estimator: Any) -> "Settings":
@@ -82,12 +86,30 @@ class Settings(NamedTuple):
     def neighbour_count(self) -> int:
         return _USUAL_NEIGHBOURS if self.n_neighbors == AUTO else int(self.n_neighbors)
 
-    def model(
-        self, kernel: Kernel, noise: float, half_life: float | None = None, novelty: float = 0.0
-    ) -> Method:
-        options: dict[str, Any] = {"novelty_tol": novelty} if self.method == "sogp" else {}
-        options |= {"capacity": self.capacity, "half_life": half_life}
-        return _METHODS[self.method](kernel, noise, **options)
+    @property
+    def given_time(self) -> int | str | None:
+        """The position of the column that `time` names, or ROWS, or None."""
+        time, keys, kinds = self.time, list(self.inputs.keys), self.inputs.kinds
+        if time is None or time == AUTO or (time == ROWS and time not in keys):
+            return ROWS if time == ROWS else None
+        is_position = isinstance(time, Integral) and -len(keys) <= int(time) < len(keys)
+        if isinstance(time, bool) or not (time in keys or is_position):
+            raise ValueError(
+                f"time={time!r} is not a column. Give one of {keys} or its position, "
+                '"auto", "rows" for the row count, or None.'
+            )
+        column = keys.index(time) if time in keys else range(len(keys))[time]  # type: ignore[call-overload]
+        if kinds[column] == CATEGORY:
+            raise ValueError(
+                f"time={time!r} names a column of categories, which have no order. Convert it to "
+                "dates or numbers, or name another column."
+            )
+        return column
+
+    def model(self, kernel: Kernel) -> Method:
+        """The core's method with these options, which checks them."""
+        options = {"capacity": self.capacity, "half_life": self.given_half_life}
+        return _METHODS[self.method](kernel, 1.0, **options)
 
 
 def checked_retune(retune: Any) -> Any:

@@ -155,7 +155,7 @@ class SparseMethod(Method):
         free = self.freedom(posterior, row) * row.novelty
         variance = row.total + free
         own_score = (jnp.sum(row.residual**2) / row.total) * (free / variance)
-        if self.admission != "published":
+        if self.admission == "cautious":
             rival = CAUTION * scores(row.weights, posterior.variance_bound, mask).min()
         else:
             direction = -row.forecast.explained @ posterior.whitener
@@ -171,7 +171,7 @@ class SparseMethod(Method):
         Their projections say nothing of a new basis function, so a swap could move the function
         among them at no cost. This stands in for what they would have said.
         """
-        if self.admission != "cautious":
+        if self.admission == "published":
             return jnp.ones_like(row.noise)
         forecast, least = row.forecast, jnp.finfo(row.noise.dtype).tiny ** 0.25
         nearness = 1 - forecast.unexplained / jnp.maximum(forecast.prior, least)

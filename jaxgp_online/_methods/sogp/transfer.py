@@ -10,7 +10,6 @@ from ..._base.linalg import (
     cholesky_with_jitter,
     complete,
     identity_like,
-    inverse_root,
     per_row,
     restrict,
     squared_norms,
@@ -64,17 +63,6 @@ def open_to_gradients(state: State, model: Method) -> State:
     points = state._posterior.points
     points = points._replace(columns=jnp.asarray(model.as_values(points.inputs)).T)
     return State(model, state.num_seen, state._posterior._replace(points=points))
-
-
-def damped(state: State, nugget: float) -> State:
-    """`state`, projected onto its inputs as float32 rounds them, under a larger nugget."""
-    old, model = state._posterior, state.model
-    points = old.points._replace(columns=old.points.columns.astype(jnp.float32).astype(jnp.float64))
-    gram = model.own_gram(points)
-    whitener = inverse_root(gram + nugget * jnp.diag(jnp.diagonal(gram)), points.mask)
-    projection = (whitener @ model.cross(old.points, points.inputs)).T @ whitener
-    new = WeightPosterior.of(points, old.weights @ projection, whitener, old.root @ projection)
-    return State(model, state.num_seen, new)
 
 
 def site(posterior: WeightPosterior) -> tuple[Array, Array]:

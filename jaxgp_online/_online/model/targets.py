@@ -1,0 +1,116 @@
+"""From targets to the standardised values that the model learns, and back."""
+
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._base.rows import Field, Rows
+from ..._features.encoding import varies
+
+MOST_CLASSES = 128
+
+
+class Logs(NamedTuple):
+    """For a positive target that is modelled in logs. Each array has an entry for each output."""
+
+    floor: Field  # which stands in for a later target that is not positive
+    knee: Field  # the log past which the target grows along a line, so that it stays finite
+    calibration: Field = 1.0  # of the log's variance
+    most_variance: Field = np.inf  # of the log, that may raise the mean
+
+    @classmethod
+    def of(cls, y: np.ndarray) -> "Logs":
+        """The target may grow by the factor that it has spanned, or tenfold, before the knee."""
+        low, high = y.min(axis=0), y.max(axis=0)
+        return cls(low / 2, np.log(high) + np.log(np.maximum(high / low, 10)))
+
+    def apply(self, y: np.ndarray) -> np.ndarray:
+        ratio = np.where(y > 0, y, self.floor) / np.exp(self.knee)
+        return self.knee + np.where(ratio > 1, ratio - 1, np.log(ratio))
+
+    def moments(self, xp: ModuleType, mean: Field, variance: Field) -> tuple[Field, Field]:
+        """The target's mean, and the factor from the log's variance to the target's.
+
+        Far from the rows, doubt alone would send a lognormal mean to infinity. So only as much
+        variance counts as the rows themselves have shown.
+        """
+        counted = xp.minimum(self.calibration * variance, self.most_variance) + 1e-12
+        exponent = mean + counted / 2
+        slope = xp.exp(xp.minimum(exponent, self.knee))
+        target = slope * (1 + xp.maximum(exponent - self.knee, 0))
+        return target, target**2 * xp.expm1(counted) / counted
+
+
+class TargetScale(NamedTuple):
+    """The model learns (g(y) - offset) / scale, with a column for each output.
+
+    Labels are first made into indicators: of the second class if there are two, or else of each.
+    """
+
+    offset: Field
+    scale: Field
+    logs: Logs | None = None
+    classes: np.ndarray | None = None  # their sorted cells
+
+    @classmethod
+    def of(cls, rows: Rows, are_labels: bool, in_logs: bool = False) -> "TargetScale":
+        classes = np.unique(rows.targets) if are_labels else None
+        logs = Logs.of(rows.targets) if in_logs else None
+        y = rows.targets if classes is None else _indicators(rows.targets, classes)
+        y = y if logs is None else logs.apply(y)
+        offset = np.where(varies(y), np.average(y, axis=0, weights=rows.weights), y[0])
+        variances = [_variance(y if are_labels else column) for column in y.T]
+        return cls(offset, np.sqrt(variances), logs, classes)
+
+    @property
+    def kernel_unit(self) -> float:
+        """The variance that 1 stands for, in the units that a user's kernel is written in."""
+        return self.scale[0] ** 2 if len(self.scale) == 1 or self.classes is not None else 1.0
+
+    def outputs(self, targets: np.ndarray) -> np.ndarray:
+        """What is predicted: the targets, or the indicators of labels."""
+        if self.classes is None:
+            return targets
+        marked = _indicators(targets, self.classes)
+        return np.pad(marked, ((0, 0), (0, len(self.offset) - marked.shape[1])))
+
+    def standardised(self, targets: np.ndarray) -> np.ndarray:
+        y = self.outputs(targets) if self.logs is None else self.logs.apply(targets)
+        return (y - self.offset) / self.scale
+
+    def restored(self, xp: ModuleType, mean: Field, variance: Field) -> tuple[Field, Field]:
+        """The mean in the targets' units, and the factor that takes variances to those."""
+        mean, factor = self.offset + self.scale * mean, self.scale**2
+        if self.logs is None:
+            return mean, factor
+        mean, stretch = self.logs.moments(xp, mean, factor * variance)
+        return mean, factor * stretch
+
+    def log_stretches(self, values: np.ndarray) -> np.ndarray:
+        """The log of the target's slope, at these standardised values."""
+        in_logs = self.logs is not None
+        return np.log(self.scale) + in_logs * (self.offset + self.scale * values)
+
+    def excludes(self, targets: np.ndarray) -> bool:
+        """Whether any of these has no place on this scale."""
+        if self.classes is not None:
+            return not np.isin(targets, self.classes).all()
+        return self.logs is not None and bool((targets <= 0).any())
+
+    def part(self, index: int) -> "TargetScale":
+        """For one of the outputs."""
+        one, shape = slice(index, index + 1), self.offset.shape
+        logs = self.logs and Logs(*(np.broadcast_to(field, shape)[one] for field in self.logs))
+        return TargetScale(self.offset[one], self.scale[one], logs)
+
+
+def _variance(y: np.ndarray) -> float:
+    """The mean variance, or for targets that are constant so far, a guess from their size."""
+    if varies(y).any():
+        return float(y.var(axis=0).mean())
+    return float(np.mean(y[0] ** 2) or 1) / len(y) ** 2
+
+
+def _indicators(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    return (labels == (classes[-1:] if len(classes) <= 2 else classes)).astype(float)

@@ -1,0 +1,1 @@
+"""What an estimator holds between calls, and how rows change it."""

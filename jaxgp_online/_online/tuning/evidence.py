@@ -1,0 +1,57 @@
+"""The variance of each line, curve, effect and harmonic, as all of the rows' evidence sets it.
+
+These are MacKay's updates. A group's variance is drawn towards that of its block, as if by one
+more weight, so that a group that few rows show is not ruled out by chance.
+"""
+
+import numpy as np
+
+from ..model.additive import Constant
+from ..model.features import Features
+from ..model.posterior import Posterior
+
+_ROUNDS = 5
+_BLOCK_PRIOR = 0.02  # how many weights a block's variance from the exact search counts as
+_LEAST_FREEDOM = 0.05  # a group that takes less of a degree of freedom is dropped
+
+
+def factors_by_evidence(
+    features: Features, gram: np.ndarray, projection: np.ndarray, rescales_dictionary: bool
+) -> np.ndarray:
+    """For each feature, given F'F and F'y for rows y = F w + unit noise. 0 drops the feature."""
+    groups, blocks, is_free = _groups(features, rescales_dictionary)
+    is_free &= gram.diagonal() > 1e-12  # no row says anything of the others
+    block_of_group = np.zeros(groups.max(initial=0) + 1, int)
+    block_of_group[groups] = blocks
+    variances, freedom = np.ones(len(groups)), np.ones(len(block_of_group))
+    for _ in range(_ROUNDS if is_free.any() else 0):
+        posterior = scaled_posterior(gram, projection, np.sqrt(variances))
+        used = np.maximum(1 - np.sum(posterior.root**2, axis=0), 0)
+        squares = variances * np.mean(posterior.weights**2, axis=1)
+        usual = (np.bincount(blocks, squares) + _BLOCK_PRIOR) / (
+            np.bincount(blocks, used) + _BLOCK_PRIOR
+        )
+        freedom = np.bincount(groups, used)
+        updated = (np.bincount(groups, squares) + usual[block_of_group]) / (freedom + 1)
+        variances = np.where(is_free, updated[groups], 1)
+    is_additive = is_free & (np.arange(len(groups)) < len(groups) - features.dictionary.size)
+    return np.sqrt(variances) * ~(is_additive & (freedom[groups] < _LEAST_FREEDOM))
+
+
+def scaled_posterior(gram: np.ndarray, projection: np.ndarray, factors: np.ndarray) -> Posterior:
+    return Posterior.of(gram * factors * factors[:, None], projection * factors[:, None])
+
+
+def _groups(features: Features, rescales_dictionary: bool) -> tuple[np.ndarray, ...]:
+    """For each feature: its group, its block, and whether its variance may change."""
+    # The level's variances are the local part's too, so they stay.
+    labels = [np.zeros(features.level_size), *(block.groups for block in features.blocks)]
+    labels.append(np.zeros(features.dictionary.size))
+    is_free = [
+        False,
+        *(type(block) is not Constant for block in features.blocks),
+        rescales_dictionary,
+    ]
+    blocks = np.repeat(np.arange(len(labels)), [len(each) for each in labels])
+    groups = np.unique(blocks + 1j * np.concatenate(labels), return_inverse=True)[1]
+    return groups, blocks, np.array(is_free)[blocks]

@@ -1,0 +1,73 @@
+"""The last stage: what is read off the chosen candidate's errors."""
+
+import dataclasses
+
+import numpy as np
+
+from ..._history.scoring import calibration_of, typical_score
+from ..._history.tracker import MOST_SCORED
+from ..model.link import Link, for_each_class
+from ..settings import Settings
+from .candidate import Candidate
+from .choice import Judge
+
+_FAMILIAR = 0.99  # the share of the kept rows whose like may not displace a point
+_FURTHER_LOG_VARIANCE = 0.1  # beyond what the rows have shown, that may still raise a mean
+
+
+def finished(settings: Settings, candidate: Candidate, judge: Judge, searches: bool) -> Candidate:
+    places = judge.places(candidate)
+    if candidate.model.targets.logs is not None:
+        candidate = _with_calibrated_logs(candidate, places)
+    if candidate.training.timing is not None:
+        candidate = _with_widening(candidate, judge, places)
+    if candidate.model.features.dictionary.size >= settings.capacity:
+        candidate = _with_settled_dictionary(candidate)
+    if settings.classifies:
+        candidate = candidate.with_model(link=_link(candidate, searches))
+    return candidate
+
+
+def _with_calibrated_logs(candidate: Candidate, places: np.ndarray) -> Candidate:
+    """The mean of a target depends on the variance of its log."""
+    targets, training = candidate.model.targets, candidate.training
+    assert targets.logs is not None
+    in_logs = candidate.with_model(targets=targets._replace(logs=None)).predict(places)
+    logs = targets.logs.apply(training.cells.targets[training.positions(places)])
+    factor = typical_score((logs - in_logs.mean) ** 2 / in_logs.variance())
+    most = np.quantile(factor * in_logs.variance(), 0.95, axis=0) + _FURTHER_LOG_VARIANCE
+    calibrated = targets.logs._replace(calibration=factor, most_variance=most)
+    return candidate.with_model(targets=targets._replace(logs=calibrated))
+
+
+def _with_widening(candidate: Candidate, judge: Judge, places: np.ndarray) -> Candidate:
+    timing, backtest = candidate.training.timing, judge.backtest(candidate)
+    if timing is None or backtest is None:
+        return candidate
+    near = candidate.predict(places)
+    noise_share = float(np.quantile(near.noise / near.variance(), 0.1))
+    calibration = calibration_of(candidate.errors(places).scores)
+    backtest = backtest._replace(leads=backtest.leads / candidate.model.coding.clock.span)
+    return candidate.with_model(widening=backtest.widening(calibration, timing.step, noise_share))
+
+
+def _with_settled_dictionary(candidate: Candidate) -> Candidate:
+    """A swap knows nothing of earlier rows, so among them it undoes what was chosen for all."""
+    features = candidate.model.features
+    familiar = np.quantile(candidate.unexplained(as_share=True), _FAMILIAR)
+    least_novelty = max(features.dictionary.least_novelty, familiar)
+    dictionary = dataclasses.replace(features.dictionary, least_novelty=least_novelty)
+    return candidate.with_model(features=features._replace(dictionary=dictionary))
+
+
+def _link(candidate: Candidate, searches: bool) -> Link:
+    targets, training = candidate.model.targets, candidate.training
+    assert targets.classes is not None
+    link = Link.untuned(for_each_class(targets.offset[None], len(targets.classes))[0])
+    if not searches:
+        return link
+    positions = candidate.judged[-MOST_SCORED:]  # a rare class needs more rows than are held out
+    prediction = candidate.predict(training.places[positions])
+    cells = training.cells.take(positions)
+    truth, weights = targets.outputs(cells.targets), cells.weights / training.usual_weight
+    return link.tuned(prediction.mean, prediction.variance(), truth, weights)
