@@ -17,13 +17,13 @@ from .temporal import Level
 
 
 class Features(NamedTuple):
-    level: Level | None
+    level: Level | Block | None  # in time, or else a constant. It alone never fades.
     blocks: tuple[Block, ...]
     dictionary: Dictionary
 
     @property
     def level_size(self) -> int:
-        return 0 if self.level is None else len(self.level.knots)
+        return 0 if self.level is None else len(self.level.groups)
 
     @property
     def size(self) -> int:

@@ -98,7 +98,7 @@ class Model(NamedTuple):
     posterior: Posterior
     usual_weight: Field = 1.0  # of the row that an interval is for
     usual_unexplained: Field = 0.0  # among the kept rows, where the detail accounts for it
-    half_life: float | None = None  # in rows, over which the dictionary's evidence fades by half
+    half_life: float | None = None  # in rows, over which evidence fades by half
     widening: Widening | None = None
     link: Link | None = None
     relevance: np.ndarray = np.zeros(0)  # how far each column moves the predictions
@@ -152,7 +152,8 @@ class Model(NamedTuple):
         )
         mean, factor = self.targets.restored(xp, forecast.mean, standard.variance())
         if self.widening is not None:
-            factor = factor * xp.interp(forecast.inputs.times - latest, *self.widening)[:, None]
+            leads = forecast.inputs.times - latest
+            factor = factor * xp.interp(leads, self.widening.leads, self.widening.factors)[:, None]
         return standard._replace(mean=mean).scaled(factor)
 
     def differenced(self, forecast: Forecast, values: Field) -> Field:

@@ -66,10 +66,10 @@ class Posterior(NamedTuple):
         step = Posterior.of(spread.T @ spread, spread.T @ (targets - design @ self.weights))
         return Posterior(self.weights + self.root.T @ step.weights, step.root @ self.root)
 
-    def faded(self, count: int, half_lives: float) -> "Posterior":
-        """With the last `count` weights moved towards a fresh draw from the prior."""
+    def faded(self, start: int, half_lives: float) -> "Posterior":
+        """With the weights from `start` on moved towards a fresh draw from the prior."""
         persistence = np.ones(len(self.root))
-        persistence[len(persistence) - count :] = 0.5 ** (half_lives / 2)
+        persistence[start:] = 0.5 ** (half_lives / 2)
         root = self.root * persistence
         covariance = root.T @ root
         covariance += np.diag(1 - persistence**2 + 1e-13 * covariance.diagonal() + 1e-300)

@@ -72,6 +72,10 @@ class Level(NamedTuple):
     def at(self, xp: ModuleType, inputs: Inputs) -> Field:
         return self._cross(xp, inputs.times) @ self.whitener.T
 
+    @property
+    def groups(self) -> np.ndarray:
+        return np.zeros(len(self.knots))
+
     def _cross(self, xp: ModuleType, times: Field) -> Field:
         parts = shapes(xp, times[..., None], self.knots, self.timescales)
         return _weighted(self.variances, parts)

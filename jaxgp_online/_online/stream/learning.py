@@ -136,7 +136,7 @@ def _after(output: Output, settings: Settings, table: np.ndarray, outcome: _Outc
     counted = is_news & (outcome.is_valid and not settings.classifies)
     if model.half_life is not None and len(table) == _rows_to_fade(output):
         half_lives = fade_period(model.half_life) / model.half_life
-        posterior = model.posterior.faded(model.features.dictionary.size, half_lives)
+        posterior = model.posterior.faded(model.features.level_size, half_lives)
         model = model._replace(posterior=posterior)
     return _keeping(output, settings, table, outcome.is_valid)._replace(
         model=model,

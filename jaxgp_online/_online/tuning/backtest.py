@@ -70,7 +70,8 @@ class Backtest(NamedTuple):
         The errors after one cutoff move together, so a few good runs never narrow an interval.
         """
         order = np.argsort(self.leads, kind="stable")
-        bins = np.array_split(order, min(_LEAD_BINS, len(order)))
+        order = order[self.leads[order] > 1.5 * step]
+        bins = [each for each in np.array_split(order, _LEAD_BINS) if len(each)]
         leads = [step, *(np.median(self.leads[each]) for each in bins)]
         scores = self.errors.scores / calibration
         factors = [1, *(calibration_of(scores[each]).mean() for each in bins)]

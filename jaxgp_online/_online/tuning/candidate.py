@@ -32,13 +32,14 @@ def prior_model(
     deviations = np.exp(hypers.logs.blocks / 2)
     pairs = zip(training.blocks, deviations, strict=True)
     blocks = tuple(block.rescaled(np.full(len(block.groups), each)) for block, each in pairs)
-    level, local = None, Local(hypers.noise)
+    level: Level | Constant | None = None
+    local = Local(hypers.noise)
     if training.timing is not None:
         temporal = hypers.temporal(training.timing.cycles)
         level = Level.of(temporal, training.inputs.times)
         local = local._replace(temporal=temporal)
     elif blocks:
-        blocks = (Constant(), *blocks)
+        level = Constant()
     if training.dormant is not None:
         blocks = (*blocks, training.dormant)
     features = Features(level, blocks, dictionary)
@@ -227,7 +228,7 @@ class Candidate:
         for start, stop in zip(starts, ends[-2::-1], strict=True):
             design, targets = self.design[start:stop], self.targets[start:stop]
             age = numbers[stop - 1] - numbers[max(start - 1, 0)]
-            posterior = posterior.faded(model.features.dictionary.size, age / model.half_life)
+            posterior = posterior.faded(model.features.level_size, age / model.half_life)
             weights.append(posterior.weights)
             doubts.append(np.sum((design @ posterior.root.T) ** 2, axis=1))
             residuals.append(targets - design @ posterior.weights)

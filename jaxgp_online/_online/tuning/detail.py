@@ -104,9 +104,8 @@ class DetailSearch:
 
         move = adam(slope, rates, steps)
         if model.half_life and model.coding.clock.column is None:
-            # Neighbours fade no more slowly than the dictionary.
-            longest = 3 * model.half_life / model.coding.clock.span
-            move[width - 1] = min(move[width - 1], np.log(longest / units[-1]))
+            # Neighbours fade as the features do. What else passes is for the level in time.
+            move[width - 1] = np.log(3 * model.half_life / model.coding.clock.span / units[-1])
         return self._local(units, move)
 
     def for_scatter_only(self, tuned: Local) -> list[Local]:

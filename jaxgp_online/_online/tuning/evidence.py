@@ -6,7 +6,6 @@ more weight, so that a group that few rows show is not ruled out by chance.
 
 import numpy as np
 
-from ..model.additive import Constant
 from ..model.features import Features
 from ..model.posterior import Posterior
 
@@ -49,7 +48,7 @@ def _groups(features: Features, rescales_dictionary: bool) -> tuple[np.ndarray, 
     labels.append(np.zeros(features.dictionary.size))
     is_free = [
         False,
-        *(type(block) is not Constant for block in features.blocks),
+        *[True] * len(features.blocks),
         rescales_dictionary,
     ]
     blocks = np.repeat(np.arange(len(labels)), [len(each) for each in labels])

@@ -82,14 +82,16 @@ def exact_loss(
     """The negative log marginal likelihood, less its constant, and its gradient."""
     rows, logs = sample.rows, hypers.logs
     kernel, pull_back = hypers.family.gram(logs.kernel, rows.inputs, rows.inputs)
-    faded, persistence, ages = kernel, None, None
+    variances, count = np.exp(np.r_[logs.blocks, logs.shared[:-3]]), len(logs.blocks)
+    fading = (variances[:count] @ sample.fixed[:count]).reshape(kernel.shape)
+    fading += kernel
+    covariance, persistence, ages = fading, None, None
     if len(logs.fade):
         ages = np.exp(logs.fade[0]) * np.abs(rows.numbers[:, None] - rows.numbers)
         persistence = np.exp(-np.minimum(ages, 40))
-        faded = kernel * persistence
-    variances = np.exp(np.r_[logs.blocks, logs.shared])[: len(sample.fixed)]
-    covariance = (variances @ sample.fixed).reshape(kernel.shape)
-    covariance += faded
+        covariance = fading * persistence
+    if len(logs.shared):
+        covariance += (variances[count:] @ sample.fixed[count:]).reshape(kernel.shape)
     temporal = _TemporalTerms(hypers, sample, kernel) if len(logs.shared) else None
     if temporal is not None:
         temporal.add_to(covariance)
@@ -106,11 +108,14 @@ def exact_loss(
     slope = np.matmul(whitener.T, whitener, out=covariance)  # of the loss, by the covariance
     slope *= outputs / 2
     slope -= (weights / 2).dot(weights.T)
-    blocks, shared = np.split(variances * (sample.fixed @ slope.ravel()), [len(logs.blocks)])
-    d_noise = np.exp(logs.noise) * (slope.diagonal() @ (1 / rows.weights))
-    d_fade = np.array([] if ages is None else [-np.vdot(slope, faded * ages)])
-    gradient = Logs(logs.kernel, d_noise, d_fade, blocks, shared)
     by_kernel = slope if persistence is None else slope * persistence
+    gradient = Logs(
+        kernel=logs.kernel,
+        noise=np.exp(logs.noise) * (slope.diagonal() @ (1 / rows.weights)),
+        fade=np.array([] if ages is None else [-np.vdot(by_kernel, fading * ages)]),
+        blocks=variances[:count] * (sample.fixed[:count] @ by_kernel.ravel()),
+        shared=variances[count:] * (sample.fixed[count:] @ slope.ravel()),
+    )
     if temporal is None:
         return value, gradient._replace(kernel=pull_back(by_kernel)[0])
     gradient, through_drift = temporal.pull_back(slope, gradient)

@@ -21,7 +21,7 @@ class Logs(NamedTuple):
 
     kernel: np.ndarray  # the family's vector
     noise: np.ndarray  # of its variance
-    fade: np.ndarray = np.zeros(0)  # of the rate at which the kernel's part fades, for each row
+    fade: np.ndarray = np.zeros(0)  # of the rate at which the features' weights fade, for each row
     blocks: np.ndarray = np.zeros(0)  # of each additive block's variance
     shared: np.ndarray = np.zeros(0)  # the next three are `Temporal`'s
     own: np.ndarray = np.zeros(0)

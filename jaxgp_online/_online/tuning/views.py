@@ -7,7 +7,7 @@ import numpy as np
 from ..._base.rows import Rows
 from ..._features.warp import Warp
 from ..._frames.cells import DATE, NUMBER
-from ..model.additive import Curves, Lines
+from ..model.additive import Lines
 from ..model.model import Model
 from ..model.posterior import Posterior
 from ..settings import AUTO, ROWS, Settings
@@ -138,11 +138,7 @@ class ViewSearch:
         return views
 
     def _training(self, view: View) -> TrainingSet:
-        training = TrainingSet.of(self.settings, self.cells, view, self.searches)
-        if self.request.half_life is None:
-            return training
-        # Only the dictionary fades, so curves would hold on to the past.
-        return training._replace(blocks=tuple(b for b in training.blocks if type(b) is not Curves))
+        return TrainingSet.of(self.settings, self.cells, view, self.searches)
 
     def _searched(self, training: TrainingSet) -> Candidate:
         centres = self._centres(training)

@@ -73,9 +73,9 @@ def _model(fit: Node, state: Node, neighbours: int, seen: int) -> Node:
         local["detail"] = {"type": "Detail", "count": neighbours, **detail}
         local["usual_scatter"] = correction["levels"] ** 2 / factor
         local["prior_rows"] = correction["prior_rows"]
-    blocks = []
+    plane = None
     if (trend := baseline.get("trend")) is not None:
-        blocks.append({"type": "Lines", "origin": trend["origin"], "directions": trend["slopes"]})
+        plane = {"type": "Lines", "origin": trend["origin"], "directions": trend["slopes"]}
         # Each output's plane is one line, with a weight of 1 and that weight's standard error.
         sizes = np.sum((trend["slopes"] * fit["encoding"]["deviation"][:, None]) ** 2, axis=0)
         errors = np.sqrt(noise / (noise + seen * usual_weight * sizes))
@@ -97,8 +97,8 @@ def _model(fit: Node, state: Node, neighbours: int, seen: int) -> Node:
         "targets": {"type": "TargetScale", **scale},
         "features": {
             "type": "Features",
-            "level": None,
-            "blocks": tuple(blocks),
+            "level": plane,  # which never fades
+            "blocks": (),
             "dictionary": dictionary,
         },
         "local": local,
