@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxgp_online._frames.cells import code_of, name_of
-from jaxgp_online._online.model.targets import MOST_CLASSES
+from jaxgp_online._online.model.labels import MOST_CLASSES
 from jaxgp_online._tables.notes import TableError
 
 

@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from .._base.rows import Data
 from .._frames import columns
 from .._frames.columns import Columns
+from .._online import limits
+from .._online.model.labels import MOST_CLASSES, Labels
 from .._online.model.model import Prediction
-from .._online.model.targets import MOST_CLASSES
 from .._online.stream.state import EstimatorState
 from ..kernels import Kernel
 from .base import OnlineEstimator
@@ -120,7 +121,7 @@ class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
     def _explained(self, cells: np.ndarray, prediction: Prediction) -> tuple[np.ndarray, Any]:
         places = _places(self._learnt)
         labels = self.classes_[[places[cell] for cell in cells]]
-        return labels, (self.classes_, _linked(self._learnt, prediction))
+        return labels, (self.classes_, _with_every_class(self._learnt, prediction))
 
     def _with_targets(
         self, old: EstimatorState | None, inputs: Columns, y: Data, weights: np.ndarray
@@ -161,6 +162,8 @@ def _with_classes(learnt: EstimatorState, labels: list, weights: np.ndarray) -> 
         known.setdefault(code, label)
         totals[code] = totals.get(code, 0) + weight
     _check_class_count(known)
+    if len(known) > max(len(learnt.classes), 2):
+        limits.check_size(learnt.settings, learnt.inputs.width, 1, classes=len(known))
     try:
         order = sorted(known, key=known.__getitem__)  # type: ignore[arg-type]
     except TypeError:  # numbers beside text
@@ -172,20 +175,19 @@ def _with_classes(learnt: EstimatorState, labels: list, weights: np.ndarray) -> 
 def probabilities_at(learnt: EstimatorState, cells: np.ndarray) -> np.ndarray:
     if not learnt.classes:
         raise ValueError("No row has had a label yet. Learn one first.")
-    return _linked(learnt, learnt.outputs[0].predict(cells))
+    return _with_every_class(learnt, learnt.outputs[0].predict(cells))
 
 
-def _linked(learnt: EstimatorState, indicators: Prediction) -> np.ndarray:
+def _with_every_class(learnt: EstimatorState, prediction: Prediction) -> np.ndarray:
     """A class that the last tuning did not know has its share of the rows everywhere."""
-    fit = learnt.outputs[0].model
-    counts = learnt.class_weights / (fit.usual_weight if fit else 1)
+    model = learnt.outputs[0].model
+    counts = learnt.class_weights / (model.usual_weight if model else 1)
     shares = (counts + 0.5 / len(counts)) / (counts.sum() + 0.5)
-    result = np.tile(shares, (len(indicators.mean), 1))
-    if fit is None or fit.link is None or fit.targets.classes is None:
+    result = np.tile(shares, (len(prediction.mean), 1))
+    if model is None or not isinstance(model.targets, Labels):
         return result
     places = _places(learnt)
-    known = [places[code] for code in fit.targets.classes]
-    linked = fit.link.probabilities(indicators.mean, indicators.variance())
+    known = [places[code] for code in model.targets.classes]
     doubt = 1 / (max(counts.sum(), 1) + 1)  # so that a few rows rule nothing out
-    result[:, known] = (1 - doubt) * shares[known].sum() * linked + doubt * shares[known]
+    result[:, known] = (1 - doubt) * shares[known].sum() * prediction.mean + doubt * shares[known]
     return result

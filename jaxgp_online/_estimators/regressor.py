@@ -253,7 +253,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
             model = model_of(output)
             typical = np.zeros_like(model.targets.offset)
             noise = model.local.noise * model.local.usual_scatter
-            return noise * model.targets.restored(np, typical, noise)[1]
+            return noise * model.targets.restored(np, typical, typical, noise)[1]
 
         return self._each(noise) * self.calibration_
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 FEATURES = 3
-_FOLDS = 5
+_FOLDS, _UNFOLDED_ROWS = 5, 32
 _MOST_PLACED, _LEAST_PLACED_ROWS = 16, 8
 _LEAST_NEW_ROWS = 16  # of a category that is worth a retuning
 
@@ -33,6 +33,8 @@ class Categories(NamedTuple):
         repeats = np.maximum(counts - 1, 0)
         between = np.clip((products / counts).sum() / max(repeats.sum(), 1), 0.01, 0.9)
         effects = (sums.sum(0) - sums) / (sizes.sum(0) - sizes + (1 - between) / between)
+        # A large category's effect owes little to any one row, and folds would only add noise.
+        effects[:, counts >= _UNFOLDED_ROWS] = effects[-1, counts >= _UNFOLDED_ROWS]
         common = np.sort(np.argsort(-counts, kind="stable")[:_MOST_PLACED])
         common = common[counts[common] >= max(_LEAST_PLACED_ROWS, len(cells) / 200)]
         places, angles = np.zeros((2, len(codes))), np.linspace(0, 2 * np.pi, len(common), False)

@@ -109,6 +109,12 @@ class Encoding(NamedTuple):
         """These features, with a column's own one filled in as if it had been missing."""
         return self._filled(np.where(np.arange(X.shape[1]) == column, np.nan, X))
 
+    def features_of(self, column: int) -> list[int]:
+        """The places of a column's features, but for one that flags its gaps."""
+        counts = [_EXTRA_FEATURES.get(kind, 0) for kind in self.kinds]
+        first = len(self.kinds) + sum(counts[:column])
+        return [column, *range(first, first + counts[column])]
+
     def knows(self, column: int, cells: np.ndarray) -> np.ndarray:
         """Which cells of a column of categories are among those that it has features for."""
         if self.kinds[column : column + 1] != (CATEGORY,):

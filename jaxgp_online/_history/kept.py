@@ -8,7 +8,7 @@ from .._base.rows import Field, Rows
 from .table import Table
 
 BLOCK_ROWS, MOST_NEWEST = 128, 1024
-_MOST_USUAL_REPEATS = 4
+_MOST_USUAL_REPEATS, _FEW_REPEATS = 4, 0.1
 _SERIES_DEPTH, _SERIES_SHARE = 8, 0.75  # each series keeps so many rows, in this share of a sample
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples are evenly spread, and in step with no cycle
 
@@ -99,7 +99,8 @@ def merged(rows: Rows) -> tuple[Rows, np.ndarray]:
 
     They say the same of the function. But taken apart, they would also say that it has no noise.
     Rows stay apart where they repeat by nature: if another with their inputs disagrees, as labels
-    do, or if most rows come many times, as in a table to look values up in.
+    do, or if most rows come many times, as in a table to look values up in. So do a few short runs,
+    which may be readings that were taken again.
     """
     if not (repeated := repeats(np.column_stack(rows[:2]))).any():
         return rows, ~repeated
@@ -107,7 +108,9 @@ def merged(rows: Rows) -> tuple[Rows, np.ndarray]:
     places = np.cumsum(~repeats(some.inputs)) - 1
     repeated[order] &= (np.bincount(places, ~repeats(np.column_stack(some[:2]))) == 1)[places]
     runs = np.cumsum(~repeated) - 1
-    if np.median(np.bincount(runs)) > _MOST_USUAL_REPEATS:
+    lengths = np.bincount(runs)
+    is_slight = lengths.max() <= _MOST_USUAL_REPEATS and repeated.mean() < _FEW_REPEATS
+    if is_slight or np.median(lengths) > _MOST_USUAL_REPEATS:
         return rows, np.ones(rows.length, bool)
     weights = np.bincount(runs, rows.weights)
     return rows.take(~repeated)._replace(weights=weights), ~repeated

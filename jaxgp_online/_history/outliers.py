@@ -2,7 +2,7 @@
 
 A row is a suspect if it misses its prediction by far more than the noise, and by more than the
 targets' own spread. Faults strike at random, so suspects that show a pattern are honest: they
-gather along an input or in time, or they are many different values on one side, which it would bias
+gather along an input or in time, they agree at a place of their own, or they are many different values on one side, which it would bias
 the mean to leave out. Beyond an honest tail, an outlier must lie across a wide gap.
 """
 
@@ -21,6 +21,9 @@ _GROSS = 50.0  # spreads
 _TAIL_GAP, _PILE_GAP = 8.0, 2.0  # ratios; a value that recurs exactly is a sentinel sooner
 _RUN_ROWS = 8  # which a tenth of the rows being bad does not give by chance
 _REAL_ZEROS = 0.1  # a share of the rows that is no sensor's dropping out
+_LARGEST_GROUP = 8  # of suspects that share a place; more would gather along some column
+_ISOLATION = 1.5  # how much further than its own rows the others must lie
+_LARGEST_REAL_MISS = 1e5  # spreads
 _CHANCE = 1e-3  # of seeing a pattern where there is none
 
 
@@ -122,8 +125,44 @@ def judge(
             if np.mean(zeros := suspects & (values == 0)) > _REAL_ZEROS:
                 least = max(least, _PILE_GAP * sizes[zeros].max())
             reach[side, output] = least
-            outliers |= suspects & (sizes > least)
+            suspects &= sizes > least
+            outliers |= suspects & ~_confirmed(rows.inputs, values, residual, suspects, spread)
     return outliers, reach, spreads
+
+
+def share_a_place(cells: np.ndarray, group: np.ndarray) -> bool:
+    """Whether these rows have a value or a neighbourhood that no other row has.
+
+    Faults strike at random, so rows that do, and whose targets agree, are no faults.
+    """
+    if not 2 <= group.sum() <= min(_LARGEST_GROUP, len(group) / 4):
+        return False
+    own, others = cells[group], cells[~group]
+    if ((own == own[0]).all(axis=0) & ~(others == own[0]).any(axis=0)).any():
+        return True
+    gaps = np.nan_to_num(cells - own[0])
+    squares = np.sum(gaps**2 / (gaps.var(axis=0) + 1e-300), axis=1)
+    return bool(_ISOLATION**2 * squares[group].max() < squares[~group].min())
+
+
+def agreeing(values: np.ndarray, value: float, miss: float, spread: float) -> np.ndarray:
+    """The `values` that bear out one that missed its prediction by so much.
+
+    None bears out a value such as -9999 or 1e9, which a logger may well write twice.
+    """
+    is_code = abs(value) >= 99 and not np.log10(abs(value) + 1) % 1
+    is_plausible = not is_code and abs(miss) < _LARGEST_REAL_MISS * spread
+    return (np.abs(values - value) < abs(miss) / 4) & is_plausible
+
+
+def _confirmed(
+    cells: np.ndarray, values: np.ndarray, residual: np.ndarray, suspects: np.ndarray, spread: float
+) -> np.ndarray:
+    confirmed = np.zeros(len(values), bool)
+    for row in np.flatnonzero(suspects)[: 2 * _LARGEST_GROUP]:
+        group = agreeing(values, values[row], residual[row], spread)
+        confirmed |= group & share_a_place(cells, group)
+    return confirmed
 
 
 def _caution(rows: int) -> float:

@@ -27,6 +27,7 @@ class Schedule(NamedTuple):
     rise: int | None = None  # where errors rose, if that may yet prove to be a change
     rise_tried_at: int = 0
     is_outdated: bool = False  # a column, a category or a class has come that the fit lacks
+    is_urgent: bool = False  # a row has shown the model to be wrong, so no block may end first
 
     def tuning_is_due(self, seen: int, half_life: float | None, is_eager: bool = True) -> bool:
         """Each time the stream doubles, or if it `is_eager`, more often while the stream is young."""
@@ -36,7 +37,9 @@ class Schedule(NamedTuple):
             usual = min(usual, max(5 * half_life, _LONGEST_WAIT, min(age / 8, 16 * _LONGEST_WAIT)))
         if self.is_stale:
             usual = min(usual, age / 4, 8 * _LONGEST_WAIT)
-        return wait > (min(usual, age / 8, _LONGEST_WAIT - 1) if self.is_outdated else usual)
+        return self.is_urgent or wait > (
+            min(usual, age / 8, _LONGEST_WAIT - 1) if self.is_outdated else usual
+        )
 
     def restart_is_due(self, seen: int) -> bool:
         """It is tried each time that the rows since the rise have doubled."""
@@ -45,7 +48,7 @@ class Schedule(NamedTuple):
         return seen - self.rise >= max(LEAST_ROWS, 2 * (self.rise_tried_at - self.rise))
 
     def tuned(self, seen: int) -> "Schedule":
-        return self._replace(tuned_at=seen, is_stale=False, is_outdated=False)
+        return self._replace(tuned_at=seen, is_stale=False, is_outdated=False, is_urgent=False)
 
     def restart_tried(self, seen: int) -> "Schedule":
         """Errors that rose for another reason still call for a tuning."""

@@ -6,7 +6,7 @@ from .model.additive import Constant, Curves, Effects, Lines, Seasons
 from .model.dictionary import Dictionary
 from .model.features import Features
 from .model.inputs import Clock, Coding
-from .model.link import Link
+from .model.labels import Indicators, Labels
 from .model.local import Detail, Local
 from .model.metric import Metric
 from .model.model import Model, Widening
@@ -27,16 +27,16 @@ RECORDS = PARTS | {
         "classifies time",
     ),
     "Output": Record.of(
-        Output, "kept counts seen model tracker fence schedule outliers alarms time"
+        Output, "kept counts seen model tracker fence schedule outliers alarms time sites"
     ),
     "Model": Record.of(
         Model,
         "coding targets features local posterior usual_weight usual_unexplained half_life "
-        "widening link relevance",
+        "widening relevance",
     ),
     "Coding": Record.of(Coding, "encoding warp clock series_columns"),
     "TimeScale": Record.of(Clock, "column origin span"),
-    "TargetScale": Record.of(TargetScale, "offset scale logs classes"),
+    "TargetScale": Record.of(TargetScale, "offset scale logs"),
     "Logs": Record.of(Logs, "floor knee calibration most_variance"),
     "Features": Record.of(Features, "level blocks dictionary"),
     "Level": Record.of(Level, "variances timescales knots whitener"),
@@ -52,5 +52,6 @@ RECORDS = PARTS | {
     "Detail": Record.of(Detail, "metric shapes count"),
     "Posterior": Record.of(Posterior, "weights root"),
     "Widening": Record.of(Widening, "leads factors noise_share"),
-    "Link": Record.of(Link, "slopes biases floors"),
+    "Labels": Record.of(Labels, "classes offset scale moderation indicators"),
+    "Indicators": Record.of(Indicators, "shares deviation"),
 }

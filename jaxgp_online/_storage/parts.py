@@ -32,6 +32,6 @@ PARTS = STATES | {
     "Shape": Record.of(Shape, "rows extent in_logs"),
     "Fence": Record.of(Fence, "low high reach spread run last"),
     "Schedule": Record.of(
-        Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at is_outdated"
+        Schedule, "start streamed_from tuned_at is_stale rise rise_tried_at is_outdated is_urgent"
     ),
 }

@@ -91,7 +91,7 @@ class Curves(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """An indicator of each of the commonest categories."""
+    """An indicator of each category, and of a missing one, in as many columns as have room."""
 
     columns: Field  # among the columns of categories
     codes: Field
@@ -99,18 +99,21 @@ class Effects(NamedTuple):
 
     @classmethod
     def of(cls, categories: np.ndarray) -> "Effects":
-        found = [np.zeros((3, 0))]
-        for column, cells in enumerate(categories.T):
-            codes, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-            found.append([np.full(len(codes), column), codes, counts])
-        columns, codes, counts = np.concatenate(found, axis=1)
-        common = np.sort(np.argsort(-counts, kind="stable")[:MOST_EFFECTS])
-        common = common[(counts[common] > 1) & (counts[common] < len(categories))]
-        scale = max(len(np.unique(columns[common])), 1) ** -0.5
-        return cls(columns[common].astype(int), codes[common], np.full(len(common), scale))
+        found = [np.zeros((2, 0))]
+        tables = [np.unique(np.fmax(cells, 0), return_counts=True) for cells in categories.T]
+        room = MOST_EFFECTS
+        for column in np.argsort([len(codes) for codes, _ in tables], kind="stable"):
+            codes, counts = tables[column]
+            codes = codes[(counts > 1) & (counts < len(categories))]
+            if len(codes) <= room:
+                found.append([np.full(len(codes), column), codes])
+                room -= len(codes)
+        columns, codes = np.concatenate(found, axis=1)
+        scale = max(len(np.unique(columns)), 1) ** -0.5
+        return cls(columns.astype(int), codes, np.full(len(codes), scale))
 
     def at(self, xp: ModuleType, inputs: Inputs) -> Field:
-        return (inputs.categories[..., self.columns] == self.codes) * self.scales
+        return (xp.fmax(inputs.categories, 0)[..., self.columns] == self.codes) * self.scales
 
     @property
     def groups(self) -> np.ndarray:

@@ -7,6 +7,8 @@ curves, the effects of categories, seasons, a level in time, and a dictionary of
 The local part is a Gaussian process for what they cannot hold: fine detail in x, short departures
 in time, and the level of each series.
 
+For labels, the same sum gives logits, and `labels.py` says how a label becomes a Gaussian row.
+
 Each row is conditioned on a few kept rows near it (Vecchia, 1988). Kriging the local part gives
 their weights b and a variance d, and then
 
@@ -24,7 +26,7 @@ import numpy as np
 from ..._base.rows import Field
 from .features import Features
 from .inputs import Coding, Inputs
-from .link import Link
+from .labels import Labels, Sites
 from .local import Local
 from .posterior import Posterior
 from .targets import TargetScale
@@ -53,7 +55,10 @@ class Forecast(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """In the targets' units, with a column for each output. All but the mean are variances."""
+    """In the targets' units, with a column for each output. All but the mean are variances.
+
+    For labels, the mean holds each class's probability.
+    """
 
     mean: Field
     doubt: Field
@@ -92,7 +97,7 @@ class Widening(NamedTuple):
 
 class Model(NamedTuple):
     coding: Coding
-    targets: TargetScale
+    targets: TargetScale | Labels
     features: Features
     local: Local
     posterior: Posterior
@@ -100,7 +105,6 @@ class Model(NamedTuple):
     usual_unexplained: Field = 0.0  # among the kept rows, where the detail accounts for it
     half_life: float | None = None  # in rows, over which evidence fades by half
     widening: Widening | None = None
-    link: Link | None = None
     relevance: np.ndarray = np.zeros(0)  # how far each column moves the predictions
 
     def neighbourhoods(
@@ -150,11 +154,17 @@ class Model(NamedTuple):
             forecast.inputs.gap_variance[:, None],
             forecast.scatter * self.local.noise,
         )
-        mean, factor = self.targets.restored(xp, forecast.mean, standard.variance())
+        latent = standard.variance(noise=False)
+        mean, factor = self.targets.restored(xp, forecast.mean, latent, standard.noise)
         if self.widening is not None:
             leads = forecast.inputs.times - latest
             factor = factor * xp.interp(leads, self.widening.leads, self.widening.factors)[:, None]
         return standard._replace(mean=mean).scaled(factor)
+
+    def sites(self, forecast: Forecast, targets: np.ndarray) -> Sites:
+        """The queries' targets as the model learns them."""
+        variance = forecast.doubt + forecast.local
+        return self.targets.sites(targets, forecast.mean, variance, self.local.noise)
 
     def differenced(self, forecast: Forecast, values: Field) -> Field:
         """g(y) - b' g(y_near), for the queries' standardised targets."""
@@ -170,6 +180,7 @@ class Model(NamedTuple):
 
     def part(self, index: int) -> "Model":
         """What it has learnt of one of its outputs."""
+        assert isinstance(self.targets, TargetScale)
         one = slice(index, index + 1)
         scatter = np.broadcast_to(self.local.usual_scatter, self.targets.offset.shape)[one]
         return self._replace(
@@ -179,7 +190,6 @@ class Model(NamedTuple):
         )
 
     def scored(self, prediction: Prediction, targets: Field, weights: Field) -> np.ndarray:
-        """Columns of the means, of the variances for rows of these weights, and of the outputs."""
+        """Columns of the means, of the variances for rows of these weights, and of the targets."""
         noise = prediction.noise * (self.usual_weight / weights[:, None])
-        parts = prediction.mean, prediction.variance(False) + noise, self.targets.outputs(targets)
-        return np.concatenate(parts, axis=1)
+        return self.targets.scored(prediction.mean, prediction.variance(False) + noise, targets)

@@ -7,8 +7,7 @@ import numpy as np
 
 from ..._base.rows import Field, Rows
 from ..._features.encoding import varies
-
-MOST_CLASSES = 128
+from .labels import Sites
 
 
 class Logs(NamedTuple):
@@ -43,49 +42,49 @@ class Logs(NamedTuple):
 
 
 class TargetScale(NamedTuple):
-    """The model learns (g(y) - offset) / scale, with a column for each output.
-
-    Labels are first made into indicators: of the second class if there are two, or else of each.
-    """
+    """The model learns (g(y) - offset) / scale, with a column for each output."""
 
     offset: Field
     scale: Field
     logs: Logs | None = None
-    classes: np.ndarray | None = None  # their sorted cells
 
     @classmethod
-    def of(cls, rows: Rows, are_labels: bool, in_logs: bool = False) -> "TargetScale":
-        classes = np.unique(rows.targets) if are_labels else None
+    def of(cls, rows: Rows, in_logs: bool = False) -> "TargetScale":
         logs = Logs.of(rows.targets) if in_logs else None
-        y = rows.targets if classes is None else _indicators(rows.targets, classes)
-        y = y if logs is None else logs.apply(y)
+        y = rows.targets if logs is None else logs.apply(rows.targets)
         offset = np.where(varies(y), np.average(y, axis=0, weights=rows.weights), y[0])
-        variances = [_variance(y if are_labels else column) for column in y.T]
-        return cls(offset, np.sqrt(variances), logs, classes)
+        return cls(offset, np.sqrt([_variance(column) for column in y.T]), logs)
 
     @property
     def kernel_unit(self) -> float:
         """The variance that 1 stands for, in the units that a user's kernel is written in."""
-        return self.scale[0] ** 2 if len(self.scale) == 1 or self.classes is not None else 1.0
+        return self.scale[0] ** 2 if len(self.scale) == 1 else 1.0
 
-    def outputs(self, targets: np.ndarray) -> np.ndarray:
-        """What is predicted: the targets, or the indicators of labels."""
-        if self.classes is None:
-            return targets
-        marked = _indicators(targets, self.classes)
-        return np.pad(marked, ((0, 0), (0, len(self.offset) - marked.shape[1])))
+    @property
+    def spread(self) -> np.ndarray:
+        """About the deviation of the targets themselves."""
+        return self.scale * (1 if self.logs is None else np.exp(self.offset))
 
-    def standardised(self, targets: np.ndarray) -> np.ndarray:
-        y = self.outputs(targets) if self.logs is None else self.logs.apply(targets)
-        return (y - self.offset) / self.scale
+    def first_sites(self, targets: np.ndarray) -> Sites:
+        """A number's site is its standardised value, whatever the model says of it."""
+        y = targets if self.logs is None else self.logs.apply(targets)
+        return Sites((y - self.offset) / self.scale, np.ones(len(y)))
 
-    def restored(self, xp: ModuleType, mean: Field, variance: Field) -> tuple[Field, Field]:
+    def sites(self, targets: np.ndarray, mean: Field, variance: Field, noise: float) -> Sites:
+        return self.first_sites(targets)
+
+    def restored(
+        self, xp: ModuleType, mean: Field, variance: Field, noise: Field
+    ) -> tuple[Field, Field]:
         """The mean in the targets' units, and the factor that takes variances to those."""
         mean, factor = self.offset + self.scale * mean, self.scale**2
         if self.logs is None:
             return mean, factor
-        mean, stretch = self.logs.moments(xp, mean, factor * variance)
+        mean, stretch = self.logs.moments(xp, mean, factor * (variance + noise))
         return mean, factor * stretch
+
+    def scored(self, mean: np.ndarray, variance: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.concatenate([mean, variance, targets], axis=1)
 
     def log_stretches(self, values: np.ndarray) -> np.ndarray:
         """The log of the target's slope, at these standardised values."""
@@ -94,8 +93,6 @@ class TargetScale(NamedTuple):
 
     def excludes(self, targets: np.ndarray) -> bool:
         """Whether any of these has no place on this scale."""
-        if self.classes is not None:
-            return not np.isin(targets, self.classes).all()
         return self.logs is not None and bool((targets <= 0).any())
 
     def part(self, index: int) -> "TargetScale":
@@ -106,11 +103,7 @@ class TargetScale(NamedTuple):
 
 
 def _variance(y: np.ndarray) -> float:
-    """The mean variance, or for targets that are constant so far, a guess from their size."""
-    if varies(y).any():
-        return float(y.var(axis=0).mean())
-    return float(np.mean(y[0] ** 2) or 1) / len(y) ** 2
-
-
-def _indicators(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    return (labels == (classes[-1:] if len(classes) <= 2 else classes)).astype(float)
+    """The variance, or for targets that are constant so far, a guess from their size."""
+    if varies(y):
+        return float(y.var())
+    return float(y[0] ** 2 or 1) / len(y) ** 2

@@ -10,7 +10,7 @@ import numpy as np
 from ..._history.kept import Kept, are_sorted, repeats
 from ..._history.schedule import LEAST_ROWS
 from ..._history.scoring import Errors, errors_in, lead
-from ..settings import Settings
+from ..settings import ROWS, Settings
 from ..tuning.exact import Sample, climb
 from ..tuning.hyperparameters import Hyperparameters
 from ..tuning.timing import Time
@@ -25,6 +25,7 @@ _DECISIVE_NATS = 5.0
 # The factor by which forgetting must cut the squared error. Where the rows come in the order of an
 # input, they may be a sorted table, whose old rows are not wrong but only elsewhere.
 _MARGIN, _SORTED_MARGIN = 1.02, 10.0
+_SETTLED_MARGIN = 0.85
 _NEGLIGIBLE_SHARE = 0.05  # of the incumbent's error on all of its rows
 
 
@@ -40,7 +41,13 @@ def margin_for(kept: Kept, since: int) -> float:
 
 
 def restarted(
-    settings: Settings, kept: Kept, time: Time, start: int, record: np.ndarray, margin: float
+    settings: Settings,
+    kept: Kept,
+    time: Time,
+    start: int,
+    record: np.ndarray,
+    margin: float,
+    is_timed: bool,
 ) -> Tuned | None:
     """A tuning on the rows from number `start` on, if it is worth judging against one on all.
 
@@ -52,7 +59,10 @@ def restarted(
     recent = kept.take(is_live & (rows.numbers >= start + UNSURE_ROWS))
     if len(recent.lots) < LEAST_ROWS - UNSURE_ROWS or np.isinf(margin):
         return None
-    challenger = tune(settings, recent, Request(time=time))
+    # A level in the row count follows a change already, so only rows that need none can beat it.
+    challenger = tune(settings, recent, Request(time=None if is_timed and time == ROWS else time))
+    challenger = challenger._replace(request=challenger.request._replace(time=time))
+    margin = _margin_of_restart(challenger, is_timed, margin)
     own = challenger.candidate.errors(_newest_places(challenger))
     record, old = record[-len(own.residual) :], rows.take(rows.valid & (rows.numbers < start))
     if not old.length or margin * np.mean(own.residual**2) > np.nanmean(np.append(record, 0)):
@@ -63,6 +73,20 @@ def restarted(
     return challenger if is_contradicted else None
 
 
+def replaces(restart: Tuned, incumbent: Tuned, margin: float) -> bool:
+    is_timed = incumbent.model.local.temporal is not None
+    return outdoes(restart, incumbent, _margin_of_restart(restart, is_timed, margin))
+
+
+def _margin_of_restart(restart: Tuned, is_timed: bool, margin: float) -> float:
+    """One step ahead, a level that wanders hides a break well. But it never settles after one.
+
+    So if the rows since then need no such level, they need only be predicted about as well.
+    """
+    has_settled = is_timed and restart.model.local.temporal is None
+    return _SETTLED_MARGIN if has_settled and margin == _MARGIN else margin
+
+
 def faded(settings: Settings, kept: Kept, incumbent: Tuned, margin: float) -> Tuned | None:
     """A tuning with a half-life, if the likelihood speaks for one and it outdoes the incumbent."""
     if (
@@ -71,15 +95,17 @@ def faded(settings: Settings, kept: Kept, incumbent: Tuned, margin: float) -> Tu
         or not incumbent.first_stage[1].may_fade
     ):
         return None
-    half_life, gain = _likeliest_fade(settings, incumbent)
+    hypers, gain = _likeliest_fade(settings, incumbent)
     if gain < _DECISIVE_NATS * margin:
         return None
-    challenger = tune(settings, kept, Request(half_life=half_life, time=incumbent.request.time))
+    start = incumbent.first_stage[0].view, hypers
+    request = Request(half_life=hypers.half_life, time=incumbent.request.time, start=start)
+    challenger = tune(settings, kept, request)
     return challenger if outdoes(challenger, incumbent, margin) else None
 
 
-def _likeliest_fade(settings: Settings, tuned: Tuned) -> tuple[float | None, float]:
-    """A half-life, and what it adds to the exact likelihood of some rows of every age."""
+def _likeliest_fade(settings: Settings, tuned: Tuned) -> tuple[Hyperparameters, float]:
+    """Those with a half-life, and what that adds to the exact likelihood of some rows of every age."""
     training, hypers = tuned.first_stage
     numbers, rng = tuned.arrivals[training.places], np.random.default_rng(settings.seed)
     ages = numbers.max() - numbers
@@ -95,11 +121,11 @@ def _likeliest_fade(settings: Settings, tuned: Tuned) -> tuple[float | None, flo
     starts = (climbed(hypers, ages.max() * 4.0**power, 0) for power in range(-2, 6))
     best = min(starts, key=lambda each: each.loss)
     if best.loss > climbed(hypers, None, 0).loss - 1:
-        return None, 0.0
+        return hypers, 0.0
     best = climbed(hypers, best.half_life, 20)
     # A climb that has merely gone further is no evidence, so its end is also tried with no fade.
     steady = min(climbed(hypers, None, 15).loss, climbed(best, None, 0).loss)
-    return best.half_life, (steady - best.loss) / training.values.shape[1]
+    return best, (steady - best.loss) / training.values.shape[1]
 
 
 def outdoes(challenger: Tuned, incumbent: Tuned, margin: float) -> bool:
@@ -108,7 +134,8 @@ def outdoes(challenger: Tuned, incumbent: Tuned, margin: float) -> bool:
     numbers = numbers[np.isin(numbers, incumbent.arrivals)]
     if len(numbers) < UNSURE_ROWS:
         return False
-    scale = incumbent.model.targets.scale if incumbent.model.targets.classes is None else 1
+    valid = incumbent.errors.residual[incumbent.kept.rows.valid]
+    scale = valid.std(axis=0) + 1e-300  # so that each target counts alike
 
     def squares(residual: np.ndarray) -> np.ndarray:
         return np.sum((residual / scale) ** 2, axis=1, keepdims=True)

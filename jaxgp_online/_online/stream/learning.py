@@ -1,7 +1,8 @@
 """Learning a stream's rows between two tunings: predict each one, judge it, and then learn it.
 
 Most rows are ordinary, and the searches and kernels of many are worked out together. A row that
-may be an outlier, or may earn a point in the dictionary, goes alone. The result is the same.
+may be an outlier, or may earn a point in the dictionary, goes alone, as does a label, whose site
+depends on the rows just before it. The result is the same.
 """
 
 from typing import NamedTuple
@@ -9,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.rows import Rows
-from ..._history.outliers import Fence
-from ..._history.scoring import errors_in
+from ..._history.outliers import Fence, agreeing, share_a_place
+from ..._history.scoring import Errors, errors_in
 from ..model.growth import are_novel, with_point
+from ..model.labels import Sites
 from ..model.model import Model
 from ..model.neighbours import Neighbours
 from ..model.posterior import fade_period
@@ -19,6 +21,7 @@ from ..settings import Settings
 from .output import Output
 
 _MOST_TOGETHER = 64
+_STARTLING = 5.0  # deviations
 
 
 class _Outcome(NamedTuple):
@@ -30,17 +33,19 @@ class _Outcome(NamedTuple):
     scored: np.ndarray  # how each was predicted, as `Model.scored` gives it
     is_valid: bool = True
     is_stuck: bool = False
+    sites: Sites | None = None  # of a row that went alone
 
 
 def learn(output: Output, settings: Settings, table: np.ndarray) -> Output:
-    """From a table of cells, targets and a weight."""
+    """From a table of cells, targets and a weight. It stops at a row that makes a tuning urgent."""
     if output.model is None:
         return _keeping(output, settings, table, True)
-    size = _MOST_TOGETHER
-    while len(table):
+    size, was_urgent = _MOST_TOGETHER, output.schedule.is_urgent
+    while len(table) and output.schedule.is_urgent == was_urgent:
         some = table[: min(size, _rows_to_fade(output))]
-        rows = _as_rows(output, some)
-        outcome = _together(output, settings, rows) if len(some) > 1 else None
+        outcome = None
+        if len(some) > 1 and not settings.classifies:
+            outcome = _together(output, settings, _as_rows(output, some))
         outcome = outcome or _alone(output, settings, _as_rows(output, some[:1]))
         count = len(outcome.scored)
         output, table = _after(output, settings, table[:count], outcome), table[count:]
@@ -69,8 +74,8 @@ def _alone(output: Output, settings: Settings, row: Rows) -> _Outcome:
         fence, valid, stuck = fence.screen(row, errors_in(scored, output.tracker.calibration))
         if not valid[0]:
             return _Outcome(model, neighbours, fence, scored, False, stuck[0])
-    values = model.targets.standardised(row.targets)
-    precisions = model.precisions(row.weights, forecast.inputs)
+    values, strengths = sites = model.sites(forecast, row.targets)
+    precisions = model.precisions(row.weights * strengths, forecast.inputs)
     noise = model.error_variance(forecast, precisions).item()
     if are_novel(model, forecast, settings.capacity)[0]:
         model = with_point(model, forecast, values - forecast.mean, noise, settings.capacity)
@@ -78,7 +83,7 @@ def _alone(output: Output, settings: Settings, row: Rows) -> _Outcome:
     target = model.differenced(forecast, values)[0]
     posterior = model.posterior.observed(forecast.features[0], target, noise)
     neighbours = neighbours.extended(model.local, forecast.inputs, values, precisions)
-    return _Outcome(model._replace(posterior=posterior), neighbours, fence, scored)
+    return _Outcome(model._replace(posterior=posterior), neighbours, fence, scored, sites=sites)
 
 
 def _together(output: Output, settings: Settings, rows: Rows) -> _Outcome | None:
@@ -91,12 +96,9 @@ def _together(output: Output, settings: Settings, rows: Rows) -> _Outcome | None
     count = _leading((inputs.times >= latest) | (old.timeline is None))
     if count < 2 or (fence is not None and fence.run):
         return None
-    rows, inputs, latest = (
-        Rows(*(field[:count] for field in rows)),
-        inputs.take(slice(count)),
-        latest[:count],
-    )
-    values = model.targets.standardised(rows.targets)
+    rows = Rows(*(field[:count] for field in rows))
+    inputs, latest = inputs.take(slice(count)), latest[:count]
+    values = model.targets.first_sites(rows.targets).values
     precisions = model.precisions(rows.weights, inputs)
     neighbours = old.extended(model.local, inputs, values, precisions)
     slots = neighbours.near(model.local, inputs, old.count + np.arange(count), earlier=True)
@@ -111,8 +113,10 @@ def _together(output: Output, settings: Settings, rows: Rows) -> _Outcome | None
     forecast = model.forecast(np, near, weights)._replace(doubt=doubt)
     scored = model.scored(model.prediction(np, forecast, latest), rows.targets, rows.weights)
     is_ordinary = ~are_novel(model, forecast, settings.capacity)
+    errors = errors_in(scored, output.tracker.calibration)
+    is_ordinary &= ~_are_startling(model, rows, errors)
     if fence is not None:
-        is_ordinary &= ~fence.suspects(rows, errors_in(scored, output.tracker.calibration))
+        is_ordinary &= ~fence.suspects(rows, errors)
     ordinary = _leading(is_ordinary)
     if not ordinary:
         return None
@@ -138,13 +142,42 @@ def _after(output: Output, settings: Settings, table: np.ndarray, outcome: _Outc
         half_lives = fade_period(model.half_life) / model.half_life
         posterior = model.posterior.faded(model.features.level_size, half_lives)
         model = model._replace(posterior=posterior)
+    sites, schedule = output.sites, output.schedule
+    if len(table) == 1 and not settings.classifies and _refutes(output, table, outcome):
+        schedule = schedule._replace(is_urgent=True)
+    if sites is not None and outcome.sites is not None:
+        sites = sites.extended(np.column_stack(outcome.sites))
     return _keeping(output, settings, table, outcome.is_valid)._replace(
+        sites=sites,
+        schedule=schedule,
         model=model,
         neighbours=outcome.neighbours,
         fence=outcome.fence,
         tracker=tracker.extended(scored[counted], squares),
         outliers=output.outliers + (not outcome.is_valid),
     )
+
+
+def _are_startling(model: Model, rows: Rows, errors: Errors) -> np.ndarray:
+    """Whether rows are far off, by their deviations and by the targets', or have no log."""
+    is_far = errors.residual**2 > _STARTLING**2 * np.maximum(
+        errors.variance, model.targets.spread**2
+    )
+    return (is_far | ((rows.targets <= 0) & (model.targets.logs is not None))).any(axis=1)
+
+
+def _refutes(output: Output, table: np.ndarray, outcome: _Outcome) -> bool:
+    """Whether a row that went alone shows that the model cannot wait for its next tuning."""
+    model, row = outcome.model, _as_rows(output, table)
+    errors = errors_in(outcome.scored, output.tracker.calibration)
+    if outcome.is_valid and not _are_startling(model, row, errors)[0]:
+        return False
+    if outcome.is_valid and model.targets.excludes(row.targets):
+        return True
+    kept, worst = output.kept.rows, errors.scores[0].argmax()
+    values = np.r_[kept.targets[:, worst], row.targets[0, worst]]
+    group = agreeing(values, values[-1], errors.residual[0, worst], model.targets.spread[worst])
+    return share_a_place(np.concatenate([kept.inputs, row.inputs]), group)
 
 
 def _keeping(output: Output, settings: Settings, table: np.ndarray, is_valid: bool) -> Output:

@@ -34,6 +34,7 @@ class Output(NamedTuple):
     outliers: int = 0
     alarms: tuple[str, ...] = ()
     time: Time = None  # which the last tuning took, whether or not it proved to matter
+    sites: Table | None = None  # of the kept rows, if they are labels: values, and a strength
     neighbours: Neighbours = None  # type: ignore[assignment]  # it and the next are not saved
     last_query: LastQuery = None  # type: ignore[assignment]
 
@@ -50,10 +51,14 @@ class Output(NamedTuple):
         if (model := self.model) is None:
             return self
         rows = self.kept.rows
-        rows = rows.take(np.flatnonzero(rows.valid)[: None if model.local.has_neighbours else 1])
+        places = np.flatnonzero(rows.valid)[: None if model.local.has_neighbours else 1]
+        rows = rows.take(places)
         inputs = model.coding.inputs(rows.inputs, rows.numbers)
-        values = model.targets.standardised(rows.targets)
-        precisions = model.precisions(rows.weights, inputs)
+        if self.sites is None:
+            values, strengths = model.targets.first_sites(rows.targets)
+        else:
+            values, strengths = self.sites.values[places, :-1], self.sites.values[places, -1]
+        precisions = model.precisions(rows.weights * strengths, inputs)
         neighbours = Neighbours.of(model.local, inputs, values, precisions)
         return self._replace(neighbours=neighbours, last_query=LastQuery())
 

@@ -102,8 +102,10 @@ def _absorbed(output: Output, rows: Rows, is_stream: bool) -> Output:
         errors = errors_in(scored)
         rows = rows._replace(valid=~fence.suspects(rows, errors))
         output = alarmed(output, fence.alarms(rows, errors.residual))
-    targets = model.differenced(forecast, model.targets.standardised(rows.targets))
-    roots = model.error_variance(forecast, model.precisions(rows.weights, inputs))[:, None] ** -0.5
+    values, strengths = model.sites(forecast, rows.targets)
+    targets = model.differenced(forecast, values)
+    precisions = model.precisions(rows.weights * strengths, inputs)
+    roots = model.error_variance(forecast, precisions)[:, None] ** -0.5
     design, targets = (roots * forecast.features)[rows.valid], (roots * targets)[rows.valid]
     assert output.model is not None
     model = output.model._replace(posterior=model.posterior.absorbed(design, targets))

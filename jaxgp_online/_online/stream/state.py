@@ -90,12 +90,11 @@ class EstimatorState(NamedTuple):
 
     def with_row(self, row: np.ndarray, retune: Any) -> "EstimatorState":
         """For a table of one row with no gap in its targets. Most such rows take the short way."""
-        if (
-            len(self.outputs) == 1
-            and not any(self.jobs)
-            and rows_to_block_end(self.outputs[0].seen) > 1
-        ):
-            return self._replace(outputs=(learning.learn(self.outputs[0], self.settings, row),))
+        (first, *others), is_short = self.outputs, not any(self.jobs)
+        if is_short and not others and rows_to_block_end(first.seen) > 1:
+            output = learning.learn(first, self.settings, row)
+            if not (retune and output.schedule.is_urgent):
+                return self._replace(outputs=(output,))
         width = self.inputs.width
         return self.with_rows((row[:, :width], row[:, width:-1], row[:, -1]), retune)
 

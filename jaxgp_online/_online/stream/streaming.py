@@ -8,6 +8,7 @@ from ..._base.blas import one_blas_thread
 from ..._history.kept import BLOCK_ROWS, newest_count
 from ..._history.outliers import SENTINEL, ZEROS
 from ..._history.schedule import UNTUNED_ROWS, Schedule, rows_to_block_end
+from ..._history.table import Table
 from ..._history.tracker import Tracker
 from ..model.inputs import series_keys
 from ..model.model import Model
@@ -41,13 +42,16 @@ def learn(
 @one_blas_thread()
 def learn_block(output: Output, settings: Settings, table: np.ndarray) -> tuple[Output, int]:
     """The leading rows, up to the end of the block, and their number."""
-    room = rows_to_block_end(output.seen)
+    room, before = rows_to_block_end(output.seen), output.seen
     output = learning.learn(output, settings, table[:room])
-    return (_reviewed(output, settings), room) if len(table) >= room else (output, len(table))
+    count = output.seen - before
+    return (_reviewed(output, settings) if count == room else output), count
 
 
 def is_due(output: Output, retune: bool) -> bool:
     schedule, seen = output.schedule, output.seen
+    if retune and schedule.is_urgent:
+        return True
     if output.model is None or rows_to_block_end(seen - 1) > 1:
         return output.model is None and seen > 0
     if not retune:
@@ -76,14 +80,17 @@ def retuned(output: Output, settings: Settings, *, forced: bool = False) -> Outp
         margin = np.inf
     if (start := schedule.rise) is not None and schedule.restart_is_due(seen):
         schedule, record = schedule.restart_tried(seen), output.tracker.errors.values
-        challenger = drift.restarted(settings, output.kept, time, start, record, margin)
+        is_timed = not _is_eager(output)
+        challenger = drift.restarted(settings, output.kept, time, start, record, margin, is_timed)
     if not (forced or challenger or schedule.tuning_is_due(seen, half_life, _is_eager(output))):
         return output._replace(schedule=schedule)
 
     fuller = None if half_life else _fuller(output)
-    best = tune(settings, output.kept, Request(half_life=half_life, time=time, fuller=fuller))
+    is_proved = not _is_eager(output) and time == output.time and schedule.tuned_at >= UNTUNED_ROWS
+    request = Request(half_life=half_life, time=time, fuller=fuller, is_timed=is_proved)
+    best = tune(settings, output.kept, request)
     schedule = schedule.tuned(seen)
-    if start is not None and challenger and drift.outdoes(challenger, best, margin):
+    if start is not None and challenger and drift.replaces(challenger, best, margin):
         schedule = Schedule(start, start, seen) if settings.half_life == AUTO else schedule
     else:
         may_fade = not half_life and seen > schedule.streamed_from
@@ -96,13 +103,12 @@ def retuned(output: Output, settings: Settings, *, forced: bool = False) -> Outp
 def adopted(output: Output, settings: Settings, tuned: Tuned) -> Output:
     model, fence, kept, residual = tuned.model, tuned.fence, tuned.kept, tuned.errors.residual
     rows, before = kept.rows, output.kept.rows
-    y = model.targets.outputs(rows.targets[rows.valid])
+    y = rows.targets[rows.valid]
     if output.model is None:
         errors = np.mean(residual[rows.valid] ** 2, axis=1, keepdims=True)
     else:
         errors = output.tracker.errors.values
-    # A classifier's link was tuned on the variances as they are.
-    scored = np.zeros((0, 3 * y.shape[1])) if settings.classifies else tuned.scored()
+    scored = np.zeros((0, 3)) if settings.classifies else tuned.scored()  # labels have no intervals
     extent = np.array([y.min(axis=0), y.max(axis=0)])
     tracker = Tracker.of(scored, errors, extent, in_logs=model.targets.logs is not None)
     # The first rows after a change were set aside, and then forgotten.
@@ -111,7 +117,8 @@ def adopted(output: Output, settings: Settings, tuned: Tuned) -> Output:
     # Rows that have proved honest are worth no warning, if it is not given yet.
     alarms = tuple(each for each in output.alarms if outliers or each not in (SENTINEL, ZEROS))
     new = output._replace(kept=kept, model=model, tracker=tracker, time=tuned.request.time)
-    new = new._replace(fence=fence, outliers=outliers, alarms=alarms).indexed()
+    sites = Table(tuned.sites()) if settings.classifies else None
+    new = new._replace(sites=sites, fence=fence, outliers=outliers, alarms=alarms).indexed()
     is_sure = rows.length >= _LEAST_JUDGED_ROWS or output.seen == output.schedule.streamed_from
     return alarmed(new, fence.alarms(rows, residual)) if fence and is_sure else new
 
@@ -164,7 +171,8 @@ def _reviewed(output: Output, settings: Settings) -> Output:
     columns = model.coding.series_columns
     series = series_keys(kept.rows.inputs, columns) if columns else None
     survivors = kept.survivors(size, newest_count(size), model.half_life is not None, None, series)
-    return output._replace(kept=kept.take(survivors)).indexed()
+    sites = output.sites and Table(output.sites.values[survivors])
+    return output._replace(kept=kept.take(survivors), sites=sites).indexed()
 
 
 def _is_outdated(output: Output, count: int) -> bool:

@@ -33,7 +33,7 @@ class Backtest(NamedTuple):
         cutoffs = cutoffs[cutoffs > times[order[0]]]
         if model.half_life or len(times) < _LEAST_ROWS or not len(cutoffs):
             return None
-        precisions = model.precisions(training.cells.weights, training.inputs)
+        precisions = model.precisions(training.weights, training.inputs)
         gram, projection, done, scored, leads = 0, 0, 0, [], []
         for cutoff in cutoffs:
             past, later = np.split(order, [np.searchsorted(times[order], cutoff)])

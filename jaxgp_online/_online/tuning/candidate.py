@@ -12,10 +12,12 @@ from ..._history.scoring import Errors, errors_in
 from ..model.additive import Constant
 from ..model.dictionary import Dictionary
 from ..model.features import Features
+from ..model.labels import Labels, Sites
 from ..model.local import Local
 from ..model.model import Forecast, Model, Prediction
 from ..model.neighbours import Neighbours, basis_of, batches, joined
 from ..model.posterior import Posterior, fade_period
+from ..model.targets import TargetScale
 from ..model.temporal import Level
 from ..model.timeline import NONE
 from .evidence import factors_by_evidence
@@ -77,13 +79,19 @@ class Candidate:
 
     @classmethod
     def of(
-        cls, model: Model, training: TrainingSet, hypers: Hyperparameters, *, learns: bool = True
+        cls,
+        model: Model,
+        training: TrainingSet,
+        hypers: Hyperparameters,
+        *,
+        learns: bool = True,
+        basis: np.ndarray | None = None,
     ) -> "Candidate":
         """Unless it `learns` them anew, the `model` has learnt these rows, and perhaps others."""
         inputs, values = training.inputs, training.values
-        precisions = model.precisions(training.cells.weights, inputs)
+        precisions = model.precisions(training.weights, inputs)
         neighbours = Neighbours.of(model.local, inputs, values, precisions)
-        basis = basis_of(model, inputs)
+        basis = basis_of(model, inputs) if basis is None else basis
         difference = _difference(model, training, neighbours, basis, precisions)
         design = model.features.whitened(np, difference @ basis)
         new = cls(model, training, hypers, neighbours, basis, difference, design)
@@ -91,13 +99,19 @@ class Candidate:
             return new
         if model.half_life is not None:
             return new._faded()
-        return new.with_model(posterior=Posterior.of(design.T @ design, design.T @ new.targets))
+        gram, projection = design.T @ design, design.T @ new.targets
+        new = new.with_model(posterior=Posterior.of(gram, projection))
+        new.memo["moments"] = gram, projection
+        return new
 
-    def by_evidence(self, rescales_dictionary: bool) -> "Candidate":
+    def by_evidence(
+        self, rescales_dictionary: bool, *, drops: bool = True, rounds: int = 5
+    ) -> "Candidate":
         """With each group of features at the variance that the rows support."""
-        features, gram = self.model.features, self.design.T @ self.design
-        projection = self.design.T @ self.targets
-        factors = factors_by_evidence(features, gram, projection, rescales_dictionary)
+        features, (gram, projection) = self.model.features, self.memo["moments"]
+        factors = factors_by_evidence(
+            features, gram, projection, rescales_dictionary, drops, rounds
+        )
         kept, features = factors > 0, features.rescaled(factors)
         gram = (gram * factors * factors[:, None])[np.ix_(kept, kept)]
         posterior = Posterior.of(gram, (projection * factors[:, None])[kept])
@@ -107,8 +121,18 @@ class Candidate:
         model = self.model._replace(features=features, posterior=posterior)
         return dataclasses.replace(self, model=model, basis=basis, design=design)
 
+    def with_sites(self, labels: Labels, sites: Sites) -> "Candidate":
+        training = self.training._replace(targets=labels, sites=sites)
+        model = self.model._replace(targets=labels)
+        return Candidate.of(model, training, self.hypers, basis=self.basis)
+
     def with_model(self, **changes: object) -> "Candidate":
         return dataclasses.replace(self, model=self.model._replace(**changes))  # type: ignore[arg-type]
+
+    def standardised(self) -> "Candidate":
+        """It predicts the standardised values themselves."""
+        outputs = self.training.values.shape[1]
+        return self.with_model(targets=TargetScale(np.zeros(outputs), np.ones(outputs)))
 
     def on(self, training: TrainingSet) -> "Candidate":
         """With the same rows, whose gaps have other costs."""
@@ -118,7 +142,7 @@ class Candidate:
         """With other neighbours for its predictions. It does not learn anything anew."""
         inputs, values = self.training.inputs, self.training.values
         model = self.model._replace(local=local)
-        precisions = model.precisions(self.training.cells.weights, inputs)
+        precisions = model.precisions(self.training.weights, inputs)
         neighbours = Neighbours.of(local, inputs, values, precisions)
         return dataclasses.replace(self, model=model, neighbours=neighbours)
 
@@ -134,7 +158,7 @@ class Candidate:
         first = max(count - _FINELY_FADED_ROWS, count // 2) if self.history else 0
         return np.arange(max(first, count // 4) if self.looks_ahead else first, count)
 
-    def left_out(self, positions: np.ndarray) -> LeftOut:
+    def left_out(self, positions: np.ndarray, with_weights: bool = True) -> LeftOut:
         """In closed form. Leaving a row out is the same as making its target a free parameter."""
         if self.history is not None:
             return self.history.before(positions)
@@ -143,7 +167,9 @@ class Candidate:
         precision = (mentions * mentions).sum(axis=1)
         remaining = np.maximum(precision - np.vecdot(spread, spread), 1e-7 * precision)
         residual = mentions @ self.residuals / remaining[:, None]
-        weights = posterior.weights - (spread @ posterior.root)[:, :, None] * residual[:, None]
+        weights = posterior.weights
+        if with_weights:
+            weights = weights - (spread @ posterior.root)[:, :, None] * residual[:, None]
         return LeftOut(weights, 1 / remaining - 1 / precision, residual, 1 / remaining)
 
     def near(self, positions: np.ndarray) -> np.ndarray:
@@ -193,9 +219,16 @@ class Candidate:
     def rough_errors(self) -> Errors:
         """Of every position, standardised. They come from the algebra alone, so they are quick."""
         positions = np.arange(self.training.length)
-        parts = (self.left_out(positions[some])[2:] for some in batches(len(positions)))
+        parts = (self.left_out(positions[some], False)[2:] for some in batches(len(positions)))
         residual, variance = map(np.concatenate, zip(*parts, strict=True))
         return Errors(residual, variance[:, None])
+
+    def cavities(self) -> tuple[np.ndarray, np.ndarray]:
+        """At every position, the mean and variance of the function given the other rows."""
+        errors, training = self.rough_errors, self.training
+        noise = self.model.local.noise / self.model.precisions(training.weights, training.inputs)
+        mean, variance = training.values - errors.residual, errors.variance[:, 0] - noise
+        return mean, np.maximum(variance, 0)
 
     @functools.cached_property
     def memo(self) -> dict:

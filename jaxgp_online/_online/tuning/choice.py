@@ -23,10 +23,15 @@ class Judge(NamedTuple):
     times: np.ndarray | None = None  # if later rows count too
 
     @classmethod
-    def holding_out(cls, order: np.ndarray, total: int) -> "Judge":
-        """An eighth of the rows at the places in `order`, unless that is too few to tell by."""
+    def holding_out(cls, order: np.ndarray, total: int, is_needed: bool = False) -> "Judge":
+        """An eighth of the rows at the places in `order`.
+
+        If that is too few to tell by, none are held out, or if that `is_needed`, up to a fifth.
+        """
         held, count = np.zeros(total, bool), min(len(order) // 8, _MOST_HELD_ROWS)
-        held[order[: count * (count >= LEAST_HELD_ROWS)]] = True
+        if count < LEAST_HELD_ROWS:
+            count = min(len(order) // 5, LEAST_HELD_ROWS) * (is_needed and len(order) >= 40)
+        held[order[:count]] = True
         return cls(held)
 
     def places(self, *candidates: Candidate) -> np.ndarray:
@@ -35,7 +40,8 @@ class Judge(NamedTuple):
         for other in candidates[1:]:
             places = places[np.isin(places, other.training.places[other.judged])]
         held = places[self.held[places]]
-        return np.sort(held if len(held) >= LEAST_HELD_ROWS else places)[-_MOST_JUDGED_ROWS:]
+        is_enough = len(held) >= np.clip(self.held.sum(), 1, LEAST_HELD_ROWS)
+        return np.sort(held if is_enough else places)[-_MOST_JUDGED_ROWS:]
 
     def better(self, incumbent: Candidate, challenger: Candidate, margin: float = 0.0) -> Candidate:
         """The challenger must lead by `margin` standard errors, or do much better on later rows."""
@@ -59,3 +65,8 @@ class Judge(NamedTuple):
                 candidate, self.times[candidate.training.places]
             )
         return candidate.memo["backtest"]
+
+
+def margin_of_freedom(candidate: Candidate) -> float:
+    """The lead that a freer kernel must earn. With many inputs, it is freer still."""
+    return CLEAR_LEAD if candidate.training.has_many_inputs else SOME_LEAD

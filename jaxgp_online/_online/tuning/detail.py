@@ -151,7 +151,12 @@ class DetailSearch:
         deviation = self.deviation[:-1]
         # Beside parts in time the dictionary may be slight, and then its lengthscales say little.
         shortest, longest = (1 / 20, 50) if model.local.temporal is None else (1, 4)
-        units = np.r_[np.clip(scales, shortest * deviation, longest * deviation) / 3, in_time]
+        rates = np.clip(deviation / scales, 1 / longest, 1 / shortest)
+        # The dictionary may ignore a column whose line or curve does the work.
+        shares = np.zeros(width - 1)
+        shares[: len(model.relevance)] = model.relevance / (model.relevance.sum() + 1e-300)
+        rates = np.sqrt(rates**2 + shares * (rates @ rates))
+        units = np.r_[deviation / rates / 3, in_time]
         start = self._local(units, np.zeros(width + _LOGS))._replace(temporal=None)
         positions = self.positions[self._draw(256, rng)]
         farthest = self.candidate.with_local(start).near(positions)[:, -1]
@@ -179,7 +184,7 @@ class DetailSearch:
         slots = np.column_stack([positions, self.candidate.with_local(local).near(positions)])
         inputs = training.inputs.take(slots)
         values, others = self._unexplained(inputs, slots)
-        precisions = model.precisions(training.cells.weights[slots], inputs) * (slots > NONE)
+        precisions = model.precisions(training.weights[slots], inputs) * (slots > NONE)
         parts = (
             values / np.sqrt(self.squares),
             precisions,

@@ -6,24 +6,34 @@ more weight, so that a group that few rows show is not ruled out by chance.
 
 import numpy as np
 
+from ..._base.factors import whitener_of
+from ..model.additive import Curves
 from ..model.features import Features
 from ..model.posterior import Posterior
 
-_ROUNDS = 5
 _BLOCK_PRIOR = 0.02  # how many weights a block's variance from the exact search counts as
+_CURVE_NATS = 2.0
 _LEAST_FREEDOM = 0.05  # a group that takes less of a degree of freedom is dropped
 
 
 def factors_by_evidence(
-    features: Features, gram: np.ndarray, projection: np.ndarray, rescales_dictionary: bool
+    features: Features,
+    gram: np.ndarray,
+    projection: np.ndarray,
+    rescales_dictionary: bool,
+    drops: bool,
+    rounds: int,
 ) -> np.ndarray:
-    """For each feature, given F'F and F'y for rows y = F w + unit noise. 0 drops the feature."""
+    """For each feature, given F'F and F'y for rows y = F w + unit noise.
+
+    If it `drops` features that are of no use, their factor is 0.
+    """
     groups, blocks, is_free = _groups(features, rescales_dictionary)
     is_free &= gram.diagonal() > 1e-12  # no row says anything of the others
     block_of_group = np.zeros(groups.max(initial=0) + 1, int)
     block_of_group[groups] = blocks
     variances, freedom = np.ones(len(groups)), np.ones(len(block_of_group))
-    for _ in range(_ROUNDS if is_free.any() else 0):
+    for _ in range(rounds if is_free.any() else 0):
         posterior = scaled_posterior(gram, projection, np.sqrt(variances))
         used = np.maximum(1 - np.sum(posterior.root**2, axis=0), 0)
         squares = variances * np.mean(posterior.weights**2, axis=1)
@@ -34,7 +44,28 @@ def factors_by_evidence(
         updated = (np.bincount(groups, squares) + usual[block_of_group]) / (freedom + 1)
         variances = np.where(is_free, updated[groups], 1)
     is_additive = is_free & (np.arange(len(groups)) < len(groups) - features.dictionary.size)
-    return np.sqrt(variances) * ~(is_additive & (freedom[groups] < _LEAST_FREEDOM))
+    factors = np.sqrt(variances)
+    if not drops:
+        return factors
+    is_dropped = is_additive & (freedom[groups] < _LEAST_FREEDOM)
+    is_curve = is_additive & np.isin(blocks, _curve_blocks(features))
+    if is_curve.any():  # The dictionary can bend too, so curves must earn their place.
+        posterior = scaled_posterior(gram, projection, factors)
+        is_dropped |= is_curve & (_nats_gained(posterior, is_curve) < _CURVE_NATS)
+    return factors * ~is_dropped
+
+
+def _curve_blocks(features: Features) -> list[int]:
+    return [index for index, block in enumerate(features.blocks, 1) if type(block) is Curves]
+
+
+def _nats_gained(posterior: Posterior, chosen: np.ndarray) -> float:
+    """By the `chosen` features: the prior's density at 0 over the posterior's (Savage and Dickey)."""
+    root, weights = posterior.root[:, chosen], posterior.weights[chosen]
+    whitener = whitener_of(root.T @ root)
+    return (
+        np.sum((whitener @ weights) ** 2) / 2 - weights.shape[1] * np.log(whitener.diagonal()).sum()
+    )
 
 
 def scaled_posterior(gram: np.ndarray, projection: np.ndarray, factors: np.ndarray) -> Posterior:

@@ -165,17 +165,23 @@ class _TemporalTerms:
 
 
 def climb(
-    start: Hyperparameters, sample: Sample, evaluations: int, moves_fade: bool = False
+    start: Hyperparameters,
+    sample: Sample,
+    evaluations: int,
+    moves_fade: bool = False,
+    moves_kernel: bool = True,
 ) -> Hyperparameters:
     """Up the exact likelihood, under the hyperparameters' weak prior."""
     offset, spread = start.logs.flat - start.centre.flat, start.spread.flat
+    ones = Logs(*map(np.ones_like, start.logs))
+    is_free = ones._replace(kernel=moves_kernel * ones.kernel, fade=moves_fade * ones.fade).flat
 
     def loss(move: np.ndarray) -> tuple[float, np.ndarray]:
         moved = start._replace(logs=start.logs.moved(move))
         value, gradient = exact_loss(moved, sample, evaluations > 0)
         scores = (offset + move) / spread
-        slope = 0 if gradient is None else gradient._replace(fade=gradient.fade * moves_fade).flat
-        return value + scores @ scores / 2, slope + scores / spread
+        slope = scores / spread + (0 if gradient is None else gradient.flat)
+        return value + scores @ scores / 2, slope * is_free
 
     value, move = descend(loss, np.zeros(len(offset)), evaluations)
     return start._replace(logs=start.logs.moved(move), loss=value)
@@ -225,6 +231,12 @@ def refined(start: Hyperparameters, sample: Sample, moves_fade: bool) -> Hyperpa
     if sample.rows.length <= FIRST_ROWS:
         return start
     return climb(start, sample, _LAST_EVALUATIONS, moves_fade)
+
+
+def with_variances_climbed(start: Hyperparameters, sample: Sample) -> Hyperparameters:
+    """From their prior's centre, while the kernel stays as it is."""
+    start = start.with_logs(blocks=start.centre.blocks)
+    return climb(start, sample.first, _LAST_EVALUATIONS, moves_kernel=False)
 
 
 def _loss(hypers: Hyperparameters) -> float:

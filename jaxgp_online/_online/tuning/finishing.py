@@ -5,8 +5,6 @@ import dataclasses
 import numpy as np
 
 from ..._history.scoring import calibration_of, typical_score
-from ..._history.tracker import MOST_SCORED
-from ..model.link import Link, for_each_class
 from ..settings import Settings
 from .candidate import Candidate
 from .choice import Judge
@@ -15,16 +13,14 @@ _FAMILIAR = 0.99  # the share of the kept rows whose like may not displace a poi
 _FURTHER_LOG_VARIANCE = 0.1  # beyond what the rows have shown, that may still raise a mean
 
 
-def finished(settings: Settings, candidate: Candidate, judge: Judge, searches: bool) -> Candidate:
+def finished(settings: Settings, candidate: Candidate, judge: Judge) -> Candidate:
     places = judge.places(candidate)
     if candidate.model.targets.logs is not None:
         candidate = _with_calibrated_logs(candidate, places)
-    if candidate.training.timing is not None:
+    if candidate.training.timing is not None and not settings.classifies:
         candidate = _with_widening(candidate, judge, places)
     if candidate.model.features.dictionary.size >= settings.capacity:
         candidate = _with_settled_dictionary(candidate)
-    if settings.classifies:
-        candidate = candidate.with_model(link=_link(candidate, searches))
     return candidate
 
 
@@ -58,16 +54,3 @@ def _with_settled_dictionary(candidate: Candidate) -> Candidate:
     least_novelty = max(features.dictionary.least_novelty, familiar)
     dictionary = dataclasses.replace(features.dictionary, least_novelty=least_novelty)
     return candidate.with_model(features=features._replace(dictionary=dictionary))
-
-
-def _link(candidate: Candidate, searches: bool) -> Link:
-    targets, training = candidate.model.targets, candidate.training
-    assert targets.classes is not None
-    link = Link.untuned(for_each_class(targets.offset[None], len(targets.classes))[0])
-    if not searches:
-        return link
-    positions = candidate.judged[-MOST_SCORED:]  # a rare class needs more rows than are held out
-    prediction = candidate.predict(training.places[positions])
-    cells = training.cells.take(positions)
-    truth, weights = targets.outputs(cells.targets), cells.weights / training.usual_weight
-    return link.tuned(prediction.mean, prediction.variance(), truth, weights)

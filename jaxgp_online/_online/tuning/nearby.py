@@ -39,6 +39,8 @@ def with_nearby_rows(
     local = search.tuned(rng, start)
     taken_over = plain.with_model(usual_unexplained=np.median(plain.unexplained()) + 1e-300)
     full = _steadied(taken_over.with_local(local), rng)
+    if settings.classifies:
+        return _learnt_anew(full)  # It is judged once the likelihood is fitted.
     if not is_optional or _corrects_clearly(full, plain, places):
         return _learnt_anew(full)
     if training.timing is not None:  # its neighbours in time show the scatter already
@@ -71,7 +73,7 @@ def _corrects_clearly(full: Candidate, plain: Candidate, places: np.ndarray) -> 
 def _learnt_anew(candidate: Candidate) -> Candidate:
     """With w learnt from rows that are differenced under its new local part."""
     model = candidate.model._replace(local=candidate.model.local.at_usual_scatter())
-    new = Candidate.of(model, candidate.training, candidate.hypers)
+    new = Candidate.of(model, candidate.training, candidate.hypers, basis=candidate.basis)
     return dataclasses.replace(new, looks_ahead=candidate.looks_ahead)
 
 
@@ -83,7 +85,7 @@ def _steadied(candidate: Candidate, rng: np.random.Generator) -> Candidate:
     parts = (positions[some] for some in batches(len(positions), model.local))
     forecast = joined_forecasts(map(unsteady.forecast, parts))
     count = np.mean(np.sum(candidate.near(positions[:64]) > NONE, axis=1))
-    precisions = model.precisions(training.cells.weights[positions], forecast.inputs)
+    precisions = model.precisions(training.weights[positions], forecast.inputs)
     variance = model.error_variance(forecast, precisions)[:, None]
     squares = (training.values[positions] - forecast.mean) ** 2
     usual = forecast.scatter.mean(axis=0) + 1e-12

@@ -57,13 +57,12 @@ def screened_search(
 
 def errors_of_all(candidate: Candidate, cells: Rows) -> Errors:
     """In the targets' units: for the valid rows as if left out, and for the others as they are."""
-    model, training, rough = candidate.model, candidate.training, candidate.rough_errors
-    mean, factor = model.targets.restored(np, training.values - rough.residual, rough.variance)
-    outputs = model.targets.outputs(cells.targets)
-    errors = Errors(np.zeros_like(outputs), np.ones_like(outputs))
-    errors.residual[training.places] = outputs[training.places] - mean
-    errors.variance[training.places] = factor * rough.variance
+    targets, training = candidate.model.targets, candidate.training
+    (mean, latent), total = candidate.cavities(), candidate.rough_errors.variance
+    mean, factor = targets.restored(np, mean, latent[:, None], total - latent[:, None])
+    valid = targets.scored(mean, factor * total, training.cells.targets)
+    scored = np.empty((cells.length, valid.shape[1]))
+    scored[training.places] = valid
     if not cells.valid.all():
-        own = errors_in(candidate.scored_as_new(cells.take(~cells.valid)))
-        errors.residual[~cells.valid], errors.variance[~cells.valid] = own
-    return errors
+        scored[~cells.valid] = candidate.scored_as_new(cells.take(~cells.valid))
+    return errors_in(scored)

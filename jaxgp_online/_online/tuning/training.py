@@ -13,6 +13,8 @@ from ...kernels._radial import Radial
 from ...kernels._units import centred, in_units_of
 from ..model.additive import MOST_STEPS, Block, Curves, Effects, Lines, Seasons
 from ..model.inputs import Clock, Coding, Inputs
+from ..model.labels import Labels, Sites
+from ..model.metric import MOST_MIXED
 from ..model.model import Model
 from ..model.targets import TargetScale
 from ..settings import Settings
@@ -45,9 +47,9 @@ class TrainingSet(NamedTuple):
     cells: Rows
     places: np.ndarray  # of its rows among the kept ones
     coding: Coding
-    targets: TargetScale
+    targets: TargetScale | Labels
     inputs: Inputs
-    values: np.ndarray  # the standardised targets
+    sites: Sites
     usual_weight: float
     blocks: tuple[Block, ...]  # the additive features, before their variances are known
     dormant: Curves | None  # for the columns that are constant so far
@@ -61,9 +63,9 @@ class TrainingSet(NamedTuple):
                 np.argsort(moments_of(settings, kept, view.time)[places], kind="stable")
             ]
         cells = kept.take(places)
-        targets = TargetScale.of(cells, settings.classifies, view.in_logs)
-        values = targets.standardised(cells.targets)
-        coding = _coding(settings, cells, values, view)
+        targets = Labels.of(cells) if settings.classifies else TargetScale.of(cells, view.in_logs)
+        sites = targets.first_sites(cells.targets)
+        coding = _coding(settings, cells, sites.values, view)
         inputs = coding.inputs(cells.inputs, cells.numbers)
         # One row that stands for a long run of equal ones is not typical.
         usual = np.minimum(cells.weights, np.quantile(cells.weights, 0.99, method="lower")).mean()
@@ -71,12 +73,25 @@ class TrainingSet(NamedTuple):
         blocks = _blocks(settings, coding, inputs, timing) if searches else ()
         dormant = _dormant(settings, coding, inputs) if blocks else None
         return cls(
-            view, cells, places, coding, targets, inputs, values, usual, blocks, dormant, timing
+            view, cells, places, coding, targets, inputs, sites, usual, blocks, dormant, timing
         )
 
     @property
     def length(self) -> int:
         return len(self.values)
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.sites.values
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.cells.weights * self.sites.strengths
+
+    @property
+    def has_many_inputs(self) -> bool:
+        """So many that their lengthscales can fit the noise in a sample."""
+        return self.inputs.width > MOST_MIXED
 
     def positions(self, places: np.ndarray) -> np.ndarray:
         """In this set, of the kept rows in these `places`."""
@@ -85,7 +100,7 @@ class TrainingSet(NamedTuple):
 
     def rows(self, noise: float) -> Rows:
         """As the searches take them. A gap counts as more noise."""
-        weights = 1 / (self.usual_weight / self.cells.weights + self.inputs.gap_variance / noise)
+        weights = 1 / (self.usual_weight / self.weights + self.inputs.gap_variance / noise)
         return Rows(self.inputs.X, self.values, weights, self.arrivals, self.cells.valid)
 
     @property
@@ -99,9 +114,9 @@ class TrainingSet(NamedTuple):
         inputs = self.coding.inputs(kept.inputs[places], kept.numbers[places])
         order = np.argsort(inputs.times, kind="stable") if self.timing else slice(None)
         cells = kept.take(places[order])
-        values = self.targets.standardised(cells.targets)
+        sites = self.targets.first_sites(cells.targets)
         return self._replace(
-            cells=cells, places=places[order], inputs=inputs.take(order), values=values
+            cells=cells, places=places[order], inputs=inputs.take(order), sites=sites
         )
 
     def seen_by(self, model: Model, kept: Rows) -> "TrainingSet":
@@ -181,14 +196,18 @@ def _dormant(settings: Settings, coding: Coding, inputs: Inputs) -> Curves | Non
 def _blocks(
     settings: Settings, coding: Coding, inputs: Inputs, timing: Timing | None
 ) -> tuple[Block, ...]:
-    kernel, deviation = settings.kernel, deviation_of(inputs.X)
+    kernel, deviation, kinds = settings.kernel, deviation_of(inputs.X), coding.encoding.kinds
     blocks: list[Block] = []
-    if kernel is None or (isinstance(kernel, Radial) and kernel.active_dims is None):
-        blocks.append(Lines.of(inputs.X, deviation))
     if kernel is None:
-        kinds = coding.encoding.kinds
+        effects = Effects.of(inputs.categories)
+        # A category's encoding comes from other rows' targets. Beside its effect, a line in that
+        # encoding would give each row's own target away.
+        for column in np.unique(effects.columns):
+            deviation[coding.encoding.features_of(coding.category_columns[column])] = 0
         curved = [j for j, kind in enumerate(kinds) if kind != CATEGORY and deviation[j]]
-        blocks += [Curves.of(inputs.X, curved), Effects.of(inputs.categories)]
+        blocks += [Lines.of(inputs.X, deviation), Curves.of(inputs.X, curved), effects]
+    elif isinstance(kernel, Radial) and kernel.active_dims is None:
+        blocks.append(Lines.of(inputs.X, deviation))
     if timing is not None and len(timing.cycles):
         step = np.quantile(np.diff(np.unique(inputs.times)), 0.25)
         blocks.append(Seasons.of(timing.cycles * coding.clock.span, step * coding.clock.span))

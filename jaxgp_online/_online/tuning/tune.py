@@ -19,13 +19,15 @@ from ..._history.scoring import Errors, errors_in, typical_score
 from ..._history.tracker import MOST_SCORED
 from ..model.additive import Lines
 from ..model.model import Model, Prediction
-from ..settings import Settings
+from ..settings import AUTO, Settings
 from .candidate import Candidate
-from .choice import SOME_LEAD
+from .choice import SOME_LEAD, Judge, margin_of_freedom
+from .exact import EXACT_ROWS
 from .finishing import finished
 from .hyperparameters import Hyperparameters
 from .nearby import with_nearby_rows
 from .points import HALF_LIVES_TUNED_ON, are_recent, choose_points, most_points
+from .propagation import propagated, unflattered, with_calibrated_logits
 from .relevance import with_relevance
 from .screening import errors_of_all, screened_search
 from .sparse import search_sparsely
@@ -33,7 +35,7 @@ from .training import TrainingSet, View
 from .views import Request, ViewSearch
 
 _HALF_LIVES_KEPT = 12  # older rows say nothing
-_CROWDED_SHARE = 0.75  # of the capacity
+_USED_SHARE, _CROWDED_SHARE = 0.1, 0.75  # of the capacity, in degrees of freedom
 
 
 class Tuned(NamedTuple):
@@ -53,6 +55,11 @@ class Tuned(NamedTuple):
     def model(self) -> Model:
         return self.candidate.model
 
+    def sites(self) -> np.ndarray:
+        """Of the kept rows, if they are labels: the values, and then the strength."""
+        training = self.candidate.training
+        return np.column_stack(training.sites)[np.argsort(training.places)]
+
     def scored(self) -> np.ndarray:
         """For a tracker: the fair rows, and more, less the flattery of a search that saw them."""
         rows, candidate = self.kept.rows.take(self.places), self.candidate
@@ -71,23 +78,23 @@ def tune(settings: Settings, kept: Kept, request: Request) -> Tuned:
     rng = np.random.default_rng(settings.seed)
     kept, repeated, arrivals = _arranged(settings, kept, request, rng)
     order = rng.permutation(len(arrivals))
-    search, first, fence = screened_search(settings, kept.rows, repeated, order, request)
-    cells, judge, best = search.cells, search.judge, first
+    search, best, fence = screened_search(settings, kept.rows, repeated, order, request)
+    cells, judge, first_stage = search.cells, search.judge, (best.training, best.hypers)
+    if settings.classifies:
+        best = _fitted_to_labels(search, best, rng)
+    elif moved := _with_moved_points(search, best, rng):
+        best = _winner(judge, best, moved)
+        del moved  # A candidate holds two numbers for each row and feature.
+    errors = errors_of_all(best, cells)
 
-    if _could_gain_by_moving(search, first):
-        moved = _with_moved_points(search, first, rng)
-        best = with_relevance(moved) if judge.better(first, moved, SOME_LEAD) is moved else first
-    first_stage, errors = (first.training, first.hypers), errors_of_all(best, cells)
-    del first  # A candidate holds two numbers for each row and feature.
-
-    looks_ahead = request.is_stream and _comes_in_time_order(best.training)
-    best = dataclasses.replace(best, looks_ahead=looks_ahead)
-    if search.searches:
+    if request.is_stream and _comes_in_time_order(best.training):
+        best = dataclasses.replace(best, looks_ahead=True)
+    if search.searches and not settings.classifies:
         best = with_nearby_rows(settings, best, judge, rng)
-    if request.fuller is not None and best.training.timing is None:
+    if request.fuller is not None and best.training.timing is None and not settings.classifies:
         training = best.training.seen_by(request.fuller, cells)
         best = judge.better(best, Candidate.of(request.fuller, training, best.hypers, learns=False))
-    best = finished(settings, best, judge, search.searches)
+    best = finished(settings, best, judge)
 
     places = judge.places(best)
     prediction = best.predict(places)
@@ -126,17 +133,26 @@ def _arranged(
 
 def _could_gain_by_moving(search: ViewSearch, candidate: Candidate) -> bool:
     """Beside parts in time, a dictionary that uses little of its freedom has room to spare."""
-    settings, model = search.settings, candidate.model
-    is_crowded = search.searches and candidate.training.length > 3 * settings.capacity
-    if settings.method != "sogp" or not (search.judge.held.any() or is_crowded):
+    settings = search.settings
+    is_crowded = candidate.training.length > min(3 * settings.capacity, EXACT_ROWS - 1)
+    if settings.method != "sogp" or not (search.searches and is_crowded):
         return False
-    root = model.features.dictionary_part(model.posterior.root)
-    freedom = root.shape[1] - np.sum(root**2)
-    return candidate.training.timing is None or freedom >= _CROWDED_SHARE * settings.capacity
+    is_full = _freedom(candidate) >= _CROWDED_SHARE * settings.capacity
+    return candidate.training.timing is None or is_full
 
 
-def _with_moved_points(search: ViewSearch, start: Candidate, rng: np.random.Generator) -> Candidate:
+def _freedom(candidate: Candidate) -> float:
+    """The degrees of freedom that the dictionary takes."""
+    root = candidate.model.features.dictionary_part(candidate.model.posterior.root)
+    return float(root.shape[1] - np.sum(root**2))
+
+
+def _with_moved_points(
+    search: ViewSearch, start: Candidate, rng: np.random.Generator
+) -> Candidate | None:
     """The sparse search knows the lines and the dictionary, and nothing of time."""
+    if not _could_gain_by_moving(search, start):
+        return None
     settings, training, hypers = search.settings, start.training, start.hypers
     rows, lines = training.rows(hypers.noise), np.zeros((training.length, 0))
     if training.blocks and isinstance(training.blocks[0], Lines):
@@ -156,6 +172,35 @@ def _with_moved_points(search: ViewSearch, start: Candidate, rng: np.random.Gene
         moved = moved.with_logs(noise=start.hypers.logs.noise)
     # Unless the dictionary is full, the new metric may need more points.
     return search.conditioned(training, moved, points if len(points) == most else None)
+
+
+def _fitted_to_labels(search: ViewSearch, first: Candidate, rng: np.random.Generator) -> Candidate:
+    """From the `first` stage, whose sites are still fixed.
+
+    Moved points fit the noise of labels, and leave neighbours little to learn from. So they are
+    tried only where neighbours do not help.
+    """
+    settings, judge = search.settings, search.judge
+    best = with_relevance(propagated(first, judge.held, search.rescales_dictionary))
+    is_given = settings.n_neighbors not in (AUTO, 0)
+    if search.searches and (is_given or best.training.timing is None):
+        nearby = with_calibrated_logits(with_nearby_rows(settings, first, judge, rng))
+        if judge.better(best, nearby, SOME_LEAD) is nearby:
+            return nearby
+        if is_given and (detail := nearby.model.local.detail):  # they stay, with no variance
+            idle = best.model.local._replace(detail=detail._replace(shapes=np.zeros(3)))
+            return best.with_local(idle)
+    is_used = _freedom(best) >= _USED_SHARE * settings.capacity
+    moved = _with_moved_points(search, first, rng) if is_used else None
+    if moved is None or judge.better(first, moved) is first:
+        return best
+    moved = propagated(moved, judge.held, search.rescales_dictionary)
+    return _winner(judge, best, unflattered(moved, judge.held))
+
+
+def _winner(judge: Judge, incumbent: Candidate, challenger: Candidate) -> Candidate:
+    wins = judge.better(incumbent, challenger, margin_of_freedom(challenger)) is challenger
+    return with_relevance(challenger) if wins else incumbent
 
 
 def _comes_in_time_order(training: TrainingSet) -> bool:

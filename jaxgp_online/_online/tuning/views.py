@@ -12,10 +12,20 @@ from ..model.model import Model
 from ..model.posterior import Posterior
 from ..settings import AUTO, ROWS, Settings
 from .candidate import Candidate, prior_model
-from .choice import CLEAR_LEAD, SOME_LEAD, Judge
-from .exact import EXACT_ROWS, Sample, adapted, climb, in_runs, refined, search_exactly
+from .choice import CLEAR_LEAD, Judge, margin_of_freedom
+from .exact import (
+    EXACT_ROWS,
+    Sample,
+    adapted,
+    climb,
+    in_runs,
+    refined,
+    search_exactly,
+    with_variances_climbed,
+)
 from .hyperparameters import Hyperparameters
 from .points import HALF_LIVES_TUNED_ON, are_recent, choose_points, dictionary_on, most_points
+from .propagation import with_calibrated_logits
 from .relevance import with_relevance
 from .timing import Serial, Time, moments_of
 from .training import TrainingSet, View, can_be_searched, deviation_of, leading_component
@@ -24,6 +34,7 @@ _LITTLE_SKILL = 0.5  # a share of the variance that is left unexplained
 _SERIAL_SCORE = 3.5  # in standard errors, at which the order of a stream is worth a search
 _BEND_NATS = 4.0  # that a bend must gain in likelihood, since it is one more choice
 _NATS_FOR_A_LEAD = 50.0
+_LEAST_ROWS_FOR_AN_INPUT = 4
 _LEAST_LOG_RANGE = 1.5  # a ratio of targets, below which their log is nearly a straight line
 
 
@@ -35,6 +46,8 @@ class Request(NamedTuple):
     searches: bool = True  # if not, the hyperparameters come from the rows' moments
     time: Time = None
     fuller: Model | None = None  # one that has learnt more rows than are kept
+    is_timed: bool = False  # whether time has proved to matter
+    start: tuple[View, Hyperparameters] | None = None  # from a search on the same rows
 
 
 class ViewSearch:
@@ -48,32 +61,41 @@ class ViewSearch:
         order = order[cells.valid[order]]
         recent = order[are_recent(cells.numbers, request.half_life, HALF_LIVES_TUNED_ON)[order]]
         order = recent if len(recent) >= 4 else order
-        self.judge = Judge.holding_out(order if self.searches else order[:0], cells.length)
+        # With few rows for each input, a search can fit any row that it sees.
+        self.is_wide = len(order) < _LEAST_ROWS_FOR_AN_INPUT * cells.inputs.shape[1]
+        has_many_classes = settings.classifies and len(np.unique(cells.targets)) > 2
+        may_be_held = order if self.searches else order[:0]
+        self.judge = Judge.holding_out(may_be_held, cells.length, has_many_classes or self.is_wide)
         self.moves_fade = settings.given_half_life is None
         self.searched = order[~self.judge.held[order]]
 
     def best(self) -> Candidate:
+        if self.request.start is not None:
+            return self._continued(*self.request.start)
         best = self._with_or_without_time()
         if not self.searches:
             return with_relevance(best)
-        best = self._bent_if_better(best)
-        noise = np.average(
-            np.mean(best.rough_errors.residual**2, axis=1), weights=best.training.cells.weights
-        )
-        if noise > _LITTLE_SKILL:
-            # Where noise has a long tail, the likelihood gains by fitting a spike to each target.
-            smooth = self.conditioned(best.training, best.hypers.smoothed(noise))
-            best = self.judge.better(smooth, best, SOME_LEAD)
-        best = with_relevance(best)
-        if not best.training.inputs.gap_variance.any():
-            return best
-        sample = self._sample(best.training, best.hypers.noise)  # rows with gaps now count for less
-        hypers = refined(adapted(best.hypers, sample, self.moves_fade), sample, self.moves_fade)
-        return with_relevance(self.conditioned(best.training, hypers))
+        best = with_relevance(self._bent_if_better(best))
+        if best.training.inputs.gap_variance.any():  # rows with gaps now count for less
+            sample = self._sample(best.training, best.hypers.noise)
+            hypers = refined(best.hypers, sample, self.moves_fade)
+            best = with_relevance(self.conditioned(best.training, hypers))
+        return self._smoothed_unless_worse(best)
+
+    def _continued(self, view: View, hypers: Hyperparameters) -> Candidate:
+        training = self._training(view)
+        start = self._centres(training)[0].like(hypers)._replace(family=hypers.family)
+        hypers = refined(start, self._sample(training), self.moves_fade)
+        return with_relevance(self.conditioned(training, hypers))
 
     def conditioned(
-        self, training: TrainingSet, hypers: Hyperparameters, points: np.ndarray | None = None
+        self,
+        training: TrainingSet,
+        hypers: Hyperparameters,
+        points: np.ndarray | None = None,
+        is_slight: bool = False,
     ) -> Candidate:
+        """A dictionary that `is_slight` keeps its variance."""
         settings, X = self.settings, training.inputs.X
         if points is None:
             most = most_points(settings, X, hypers, self.request.is_stream)
@@ -81,9 +103,17 @@ class ViewSearch:
         half_life = settings.given_half_life or hypers.half_life
         model = prior_model(training, hypers, dictionary_on(hypers, points, X), half_life)
         candidate = Candidate.of(model, training, hypers)
-        if self.searches and half_life is None:
-            return candidate.by_evidence(rescales_dictionary=settings.kernel is None)
-        return candidate
+        if self.rescales_dictionary is not None:
+            candidate = candidate.by_evidence(
+                self.rescales_dictionary and not is_slight, drops=not settings.classifies
+            )
+        return with_calibrated_logits(candidate) if settings.classifies else candidate
+
+    @property
+    def rescales_dictionary(self) -> bool | None:
+        """None if no variance is set by the evidence. A user's kernel keeps its own."""
+        is_free = self.searches and self.request.half_life is None and not self.is_wide
+        return self.settings.kernel is None if is_free else None
 
     def _with_or_without_time(self) -> Candidate:
         """A date is a time. A column that merely rises may be one by which a table was sorted."""
@@ -94,14 +124,14 @@ class ViewSearch:
             return self._searched(self._training(View()))
         moments = np.nan_to_num(moments, nan=known.mean())
         is_date = isinstance(time, int) and settings.inputs.kinds[time] == DATE
-        if is_date or settings.time != AUTO:
+        if is_date or settings.time != AUTO or self.request.is_timed:
             self.judge = self.judge._replace(times=None if time == ROWS else moments)
             return self._timed(self._training(View()), moments)
         plain = self._searched(self._training(View()))
         if not self.searches:
             return plain
         if time == ROWS:
-            residuals = leading_component(plain.rough_errors.residual)
+            residuals = leading_component(plain.residuals)
             cells, places = plain.training.cells.inputs, plain.training.places
             if Serial.of(settings, cells, moments[places], residuals).score < _SERIAL_SCORE:
                 return plain
@@ -113,7 +143,10 @@ class ViewSearch:
 
     def _timed(self, plain: TrainingSet, moments: np.ndarray) -> Candidate:
         """The series are told from what the lines leave of the targets."""
-        kinds, y = np.array(self.settings.inputs.kinds, str), leading_component(plain.values)
+        kinds, y = (
+            np.array(self.settings.inputs.kinds, str),
+            leading_component(plain.values),
+        )
         are_numbers = np.isin(np.arange(plain.inputs.width), np.flatnonzero(kinds == NUMBER))
         deviation = deviation_of(plain.inputs.X) * are_numbers
         lines = Lines.of(plain.inputs.X, deviation).at(np, plain.inputs)
@@ -168,6 +201,27 @@ class ViewSearch:
         bent = self.conditioned(training, refined(hypers, sample, self.moves_fade))
         # Under a long tail, squared errors are a toss-up. So a far likelier view may trail a little.
         return self.judge.better(plain, bent, -min((plain_loss - least) / _NATS_FOR_A_LEAD, 1.5))
+
+    def _smoothed_unless_worse(self, fitted: Candidate) -> Candidate:
+        """Where little is explained, the likelihood may have gained by fitting the noise.
+
+        It may put a spike at each large target, or find a pattern among many inputs.
+        """
+        positions = fitted.training.positions(self.judge.places(fitted))
+        squares = np.mean(fitted.rough_errors.residual[positions] ** 2, axis=1)
+        noise = np.average(squares, weights=fitted.training.weights[positions])
+        if noise <= _LITTLE_SKILL and not (self.is_wide or fitted.training.has_many_inputs):
+            return fitted
+        hypers = fitted.hypers.smoothed(min(noise, 1))
+        if self.is_wide or fitted.training.has_many_inputs:  # the kernel's work passes to the lines
+            hypers = with_variances_climbed(
+                fitted.hypers.smoothed(1), self._sample(fitted.training)
+            )
+        smooth = self.conditioned(
+            fitted.training, hypers, is_slight=fitted.training.has_many_inputs
+        )
+        is_worse = self.judge.better(smooth, fitted, margin_of_freedom(fitted)) is fitted
+        return fitted if is_worse else with_relevance(smooth)
 
     def _centres(self, training: TrainingSet) -> list[Hyperparameters]:
         families = training.families(self.settings, self.searches)

@@ -57,6 +57,10 @@ def _output(output: Node, neighbours: int) -> Node:
         return output
     schedule = output["schedule"] | {"is_outdated": True}
     model = _model(fit, posterior["state"], neighbours, output["seen"])
+    if model["targets"]["type"] == "Labels":  # whose errors are now one column, and no intervals
+        scored = {"type": "Table", "rows": np.zeros((0, 3))}
+        errors = {"type": "Table", "rows": np.zeros((0, 1))}
+        output["tracker"] |= {"calibration": np.ones(1), "scored": scored, "errors": errors}
     return output | {"model": model, "schedule": schedule}
 
 
@@ -90,11 +94,13 @@ def _model(fit: Node, state: Node, neighbours: int, seen: int) -> Node:
         "whitener": whitener,
         "least_novelty": _USUAL_NOVELTY if novelty is None else float(novelty),
     }
-    scale = {name: baseline.get(name) for name in ("offset", "scale", "classes")}
+    targets = {"type": "TargetScale", "offset": baseline["offset"], "scale": baseline["scale"]}
+    if baseline.get("classes") is not None:
+        targets = _labels(baseline, local["noise"])
     return {
         "type": "Model",
         "coding": {"type": "Coding", "encoding": fit["encoding"], "warp": fit.get("warp")},
-        "targets": {"type": "TargetScale", **scale},
+        "targets": targets,
         "features": {
             "type": "Features",
             "level": plane,  # which never fades
@@ -106,8 +112,32 @@ def _model(fit: Node, state: Node, neighbours: int, seen: int) -> Node:
         "usual_weight": usual_weight,
         "usual_unexplained": 0.0 if correction is None else correction["usual_variance"],
         "half_life": None if half_life is None else float(half_life),
-        "link": fit.get("link"),
         "relevance": build(fit["encoding"], PARTS).effects,
+    }
+
+
+def _labels(baseline: Node, noise: float) -> Node:
+    """The model learnt the classes' indicators, which are fixed sites.
+
+    Its link is replaced by the logits of discriminant analysis, for indicators with this `noise`.
+    """
+    classes, shares = baseline["classes"], baseline["offset"]
+    variances = shares * (1 - shares) + 1e-12
+    slope = 1 / np.clip(noise, variances.mean() / 20, variances.mean())
+    if len(classes) > 2:
+        offset = np.log(shares) * np.minimum(noise / variances.mean(), 1)
+    else:
+        explained = 1 - 1 / (slope * variances)
+        offset = np.log((shares + 1e-12) / (1 - shares + 1e-12)) - slope * explained * (
+            0.5 - shares
+        )
+    return {
+        "type": "Labels",
+        "classes": classes,
+        "offset": offset,
+        "scale": np.full(len(shares), slope),
+        "moderation": 0.0,
+        "indicators": {"type": "Indicators", "shares": shares, "deviation": 1.0},
     }
 
 
