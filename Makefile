@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 # made at install, and each subprocess would compile JAX's anew.
 PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile
 FLOORS := .venv-floors
+# The oldest Python that pyproject.toml allows.
+FLOOR_PYTHON ?= $(shell .ci/python 3.11 3.11)
 # Between them, these reach every runtime dependency.
 FLOOR_TESTS ?= tests/test_kernels.py tests/test_plot.py tests/test_regressor_sklearn.py \
 	'tests/test_docs.py::test_examples_run[README.md]' \
@@ -31,7 +33,7 @@ floors: $(FLOORS)/.installed
 
 # Each floor is found alone (--no-deps), so floors that conflict fail instead of being raised.
 $(FLOORS)/.installed: pyproject.toml
-	$(PYTHON) -m venv --clear $(FLOORS)
+	"$(FLOOR_PYTHON)" -m venv --clear $(FLOORS)
 	$(FLOORS)/bin/pip install --quiet uv
 	$(FLOORS)/bin/uv pip compile --python $(FLOORS) --no-deps --resolution lowest-direct \
 		--no-header --no-annotate --output-file $(FLOORS)/floors.txt pyproject.toml
@@ -40,7 +42,7 @@ $(FLOORS)/.installed: pyproject.toml
 	touch $@
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	"$(PYTHON)" -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable .

@@ -76,6 +76,10 @@ def regressor(options: argparse.Namespace, **settings: Any) -> Any:
     return gp.OnlineGPRegressor(**settings | sized(options, {}, {"capacity": TINY_CAPACITY}))
 
 
+def classifier(options: argparse.Namespace, **settings: Any) -> Any:
+    return gp.OnlineGPClassifier(**settings | sized(options, {}, {"capacity": TINY_CAPACITY}))
+
+
 def isolated(options: argparse.Namespace, function: Callable[..., T], *arguments: Any) -> T:
     """Call `function(options, *arguments)` in a new process, so that its memory is its own."""
     if options.tiny:
@@ -126,6 +130,10 @@ def kin40k_model(method: Any, capacity: int, X: np.ndarray) -> Any:
 
 def smse(mean: Any, y: np.ndarray) -> float:
     return float(np.mean((np.asarray(mean) - y) ** 2) / y.var())
+
+
+def rmse(mean: Any, y: np.ndarray) -> float:
+    return float(np.sqrt(np.mean((np.asarray(mean) - y) ** 2)))
 
 
 def coverage(mean: Any, variance: Any, y: np.ndarray) -> float:

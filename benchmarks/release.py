@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,12 @@ PARTS = ["update", "small", "whole", "rows"]
 SMALL_ROWS, TIMED_ROWS = 200, 2000
 HEADER = ["task", "turns", "release, s", "checkout, s", "ratio", "release SMSE", "checkout SMSE"]
 
-Timing = tuple[float, float]  # seconds, and the test SMSE
+RATIOS = ["error over the release's", "time over the release's"]
+
+Timing = tuple[float, ...]  # seconds, the error, and any further figures
+Tasks = Mapping[str, Callable[..., Timing]]
+# From a task's name and arguments to this checkout's timing, and its RATIOS if there is a release.
+Measure = Callable[..., tuple[Timing, list[float]]]
 
 
 def time_update(options: argparse.Namespace, method: str) -> Timing:
@@ -68,23 +73,26 @@ def _half_fitted(options: argparse.Namespace, cache: list = []) -> Any:  # noqa:
 
 
 def serve() -> None:
+    answer_tasks(read_options(), {"update": time_update, "fit": time_fit, "rows": time_rows})
+
+
+def answer_tasks(options: argparse.Namespace, tasks: Tasks) -> None:
     """A worker: answer each line of JSON on the standard input with a timing."""
-    options, answers = read_options(), sys.stdout
+    answers = sys.stdout
     common.configure(options, announce=False)
     with contextlib.redirect_stdout(sys.stderr):
         for line in sys.stdin:
             task, *arguments = json.loads(line)
-            timing = {"update": time_update, "fit": time_fit, "rows": time_rows}[task](
-                options, *arguments
-            )
+            timing = tasks[task](options, *arguments)
             print(json.dumps(timing), file=answers, flush=True)
 
 
 class Side:
-    """A worker process that imports the package from `folder`. It starts when first needed."""
+    """A process that runs `script.serve` on the package in `folder`. It starts when needed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, script: str) -> None:
         self.folder = folder
+        self.script = script
         self.process: subprocess.Popen[str] | None = None
 
     def time(self, task: Sequence[Any]) -> Timing:
@@ -100,7 +108,8 @@ class Side:
             "JAX_ENABLE_COMPILATION_CACHE": "false",  # or a cold turn might not compile
         }
         # -P keeps the current folder, which may hold the other side's package, off the path.
-        command = [sys.executable, "-P", "-c", "import release; release.serve()", *sys.argv[1:]]
+        code = f"import {self.script}; {self.script}.serve()"
+        command = [sys.executable, "-P", "-c", code, *sys.argv[1:]]
         pipe = subprocess.PIPE
         return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
 
@@ -108,6 +117,36 @@ class Side:
         if self.process is not None:
             self.process.communicate()
             self.process = None
+
+
+@contextlib.contextmanager
+def both_sides(options: argparse.Namespace, script: str) -> Iterator[list[Side]]:
+    """The release's worker, and this checkout's."""
+    with contextlib.ExitStack() as stack:
+        folders = options.release, common.HERE.parent
+        yield [stack.enter_context(contextlib.closing(Side(each, script))) for each in folders]
+
+
+@contextlib.contextmanager
+def measuring(options: argparse.Namespace, script: str, tasks: Tasks) -> Iterator[Measure]:
+    """Runs a script's tasks: in this process, or on both sides if a release is given."""
+    if options.release is None:
+        yield lambda task, *arguments: (tasks[task](options, *arguments), [])
+        return
+    with both_sides(options, script) as sides:
+
+        def measure(*task: Any) -> tuple[Timing, list[float]]:
+            for _ in range(2 if options.warm else 1):
+                old, new = (side.time(task) for side in sides)
+            old_seconds, old_error, *_ = old
+            seconds, error, *_ = new
+            return new, [error / old_error, seconds / old_seconds]
+
+        yield measure
+
+
+def ratio_headings(options: argparse.Namespace) -> list[str]:
+    return [] if options.release is None else RATIOS
 
 
 def race(sides: list[Side], task: Sequence[Any], turns: int, *, cold: bool = False) -> list[Any]:
@@ -148,10 +187,27 @@ def rows(options: argparse.Namespace, sides: list[Side]) -> Iterator[list[Any]]:
             yield [f"{method} update, warm", *race(sides, ["update", method], options.update_turns)]
 
 
+def package_folder(text: str) -> Path:
+    folder = Path(text).resolve()
+    if not (folder / gp.__name__ / "__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text} has no {gp.__name__} package in it.")
+    return folder
+
+
+def add_option(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--release",
+        type=package_folder,
+        required=required,
+        metavar="FOLDER",
+        help="a release to compare with, unpacked by `git archive`",
+    )
+
+
 def read_options() -> argparse.Namespace:
     parser = common.parser(__doc__)
     add = parser.add_argument
-    add("--release", type=Path, required=True, metavar="FOLDER", help="unpacked by `git archive`")
+    add_option(parser, required=True)
     parts = f"`update`; `fit` on {SMALL_ROWS} rows; `fit` on each of --names; single rows"
     add("--parts", nargs="+", choices=PARTS, default=PARTS, help=parts)
     add("--names", nargs="+", default=["concrete", "pol"], help="NAME, or NAME:ROWS")
@@ -159,8 +215,6 @@ def read_options() -> argparse.Namespace:
     add("--cold-turns", type=int, default=3, help="of `fit`, each in a new process; 0 for none")
     add("--warm-turns", type=int, default=3, help="of `fit`, once compiled; 0 for none")
     options = common.parse(parser, parts=PARTS[:2], update_turns=2, cold_turns=1, warm_turns=1)
-    if not (options.release / gp.__name__ / "__init__.py").is_file():
-        parser.error(f"{options.release} has no {gp.__name__} package in it.")
     if options.update_turns < 1 or min(options.cold_turns, options.warm_turns) < 0:
         parser.error("--update-turns must be at least 1, and the other turns at least 0.")
     return options
@@ -169,9 +223,7 @@ def read_options() -> argparse.Namespace:
 def main() -> None:
     options = read_options()
     common.configure(options)
-    with contextlib.ExitStack() as stack:
-        folders = options.release.resolve(), common.HERE.parent
-        sides = [stack.enter_context(contextlib.closing(Side(folder))) for folder in folders]
+    with both_sides(options, "release") as sides:
         common.print_table(HEADER, rows(options, sides))
 
 

@@ -1,10 +1,12 @@
-"""river's strongest models, each with its default settings, and scikit-learn's boosting."""
+"""The rivals: river's strongest models, scikit-learn's boosting, and CatBoost."""
 
+import importlib.util
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 RIVER: dict[str, Callable[[], Any]] = {}
@@ -61,3 +63,34 @@ def boosting(rows: int, labels: bool = False) -> Any:
     kind = HistGradientBoostingClassifier if labels else HistGradientBoostingRegressor
     stopped = {"max_iter": 1000, "early_stopping": True} if rows >= 500 else {}
     return kind(random_state=0, **stopped)
+
+
+def has_catboost() -> bool:
+    """Whether CatBoost is installed. If it is not, this says so."""
+    found = importlib.util.find_spec("catboost") is not None
+    if not found:
+        print("Skipping CatBoost: pip install -e '.[peers]'", file=sys.stderr)
+    return found
+
+
+def catboost(X: pd.DataFrame, *, labels: bool = False, tiny: bool = False) -> Any:
+    """CatBoost on its defaults and one thread, with the text columns of `X` as categories."""
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    kind = CatBoostClassifier if labels else CatBoostRegressor
+    return kind(
+        cat_features=text_columns(X),
+        iterations=20 if tiny else None,
+        thread_count=1,
+        verbose=0,
+        allow_writing_files=False,
+    )
+
+
+def text_columns(X: pd.DataFrame) -> list[str]:
+    return [name for name in X if X[name].dtype.kind not in "biufM"]
+
+
+def with_text_filled(X: pd.DataFrame) -> pd.DataFrame:
+    """CatBoost refuses a missing category, so that becomes a category of its own."""
+    return X.assign(**{name: X[name].fillna("?").astype(str) for name in text_columns(X)})

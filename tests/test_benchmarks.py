@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -23,6 +24,7 @@ ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "benchmarks"
 HAS_CC = shutil.which("cc") is not None
 HAS_RIVER = importlib.util.find_spec("river") is not None
+HAS_CATBOOST = importlib.util.find_spec("catboost") is not None
 BIKE = "season,yr,mnth,hr,holiday,weekday,workingday,weathersit,temp,atemp,hum,windspeed,cnt"
 
 
@@ -38,7 +40,30 @@ def data(tmp_path_factory):
             np.savetxt(file, np.c_[X, target], delimiter=",", header=BIKE, comments="")
     series = np.sin(np.arange(400)) + 0.05 * rng.normal(size=400)
     np.savetxt(folder / "santafe.csv", series, header="intensity", comments="")
+    write_frames(folder, X, y)
     return folder
+
+
+def write_frames(folder, X, y):
+    """Tables with a text column, and some with a time."""
+    shop = np.resize(["north", "south"], len(y))
+    day = np.arange(len(y)) // 2
+    plain = pd.DataFrame({"shop": shop, "a": X[:, 0], "b": X[:, 1], "target": y})
+    # The shops lie far apart, so the last value of the wrong shop would be a poor guess.
+    sales = plain.assign(target=y + 20 * (shop == "north"))
+    gaps = plain.assign(shop=plain.shop.mask(day % 10 == 0))
+    labelled = gaps.assign(target=np.where(y > 0, "good", "bad"))
+    frames = {
+        "dated/housing": sales.set_index(pd.to_datetime(day, unit="D").rename("date")),
+        "dated/guns": sales.set_index(pd.Index(1800 + day, name="year")),
+        "mixed/ames": gaps.set_index("a"),
+        "mixed/credit": labelled.set_index("a"),
+        "elec": plain.assign(target=(y > 0).astype(int)).set_index("a"),
+    }
+    for name, frame in frames.items():
+        path = folder / f"{name}.csv.gz"
+        path.parent.mkdir(exist_ok=True)
+        frame.to_csv(path)
 
 
 @pytest.fixture(autouse=True)
@@ -119,6 +144,53 @@ def test_adaptive(run):
     assert_between(table, "SMSE", 0, 0.1)
     assert_between(table, "noise variance", 0, 0.5)
     assert_between(table, "time over plain update", 0)
+
+
+def test_dated(run):
+    later, step, shuffled = run("dated", "--names", "housing", "guns")
+    rival = "over the better of CatBoost's and ridge's" if HAS_CATBOOST else "over ridge's"
+    for table in (later, step, shuffled):
+        assert labels(table) == ["housing", "guns", "geometric mean", "worst"]
+        assert_between(table[:2], "RMSE", 0.05, 0.6)
+        assert_between(table, "95% coverage", 70, 101)
+        assert_between(table, "seconds", 0)
+    assert_between(later + shuffled, rival, 0, 1.2)
+    assert_between(step, "over the last value's", 0.03, 0.5)
+
+
+def test_the_summary_has_the_highest_error_and_the_lowest_coverage():
+    dated = importlib.import_module("dated")
+    rows = [("one", 10.0, 0.81, [0.5]), ("other", 20.0, 1.0, [8.0])]
+    *_, mean, worst = dated.with_summary(dated.Score(*row) for row in rows)
+    assert mean == ["geometric mean", "", "90.0%", pytest.approx(2)]
+    assert worst == ["worst", "", "81.0%", 8]
+
+
+def test_mixed(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tables, elec = run("mixed", "--names", "ames", "credit")
+    assert labels(tables) == ["ames", "credit"]
+    assert [row["loss"] for row in tables] == ["squared error", "log loss"]
+    assert_between(tables, "value", 0, 0.4)
+    if HAS_CATBOOST:
+        assert_between(tables, "over CatBoost's", 0, 1.5)
+    assert_between(elec, "accuracy", 0.75, 1.01)
+    assert not list(tmp_path.iterdir())
+
+
+def test_mixed_beside_a_release_and_without_catboost(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "catboost", None)
+    package = tmp_path / "jaxgp_online"
+    package.mkdir()
+    # A release that predicts the mean shows that each side runs its own code.
+    (package / "__init__.py").write_text(
+        "from sklearn.dummy import DummyRegressor\n"
+        "OnlineGPRegressor = lambda **settings: DummyRegressor()\n"
+    )
+    (table,) = run("mixed", "--release", tmp_path, "--parts", "tables", "--names", "ames")
+    assert "over CatBoost's" not in table[0]
+    assert_between(table, "error over the release's", 0, 0.3)
+    assert_between(table, "time over the release's", 0)
 
 
 def test_live(run):
