@@ -64,7 +64,7 @@ class Curves(NamedTuple):
             edges = _edges(X[:, column], count)
             if len(edges) > 2:  # two values need no more than a line
                 widths = np.diff(edges)
-                steps.append([np.full(len(widths), column), edges[:-1] + widths / 2, 1.5 / widths])
+                steps.append([np.full(len(widths), column), edges[:-1] + widths / 2, 0.8 / widths])
         places, knots, rates = np.concatenate(steps, axis=1)
         places = places.astype(int)
         values = np.tanh((X[:, places] - knots) * rates)

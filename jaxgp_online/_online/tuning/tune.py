@@ -21,7 +21,7 @@ from ..model.additive import Lines
 from ..model.model import Model, Prediction
 from ..settings import AUTO, Settings
 from .candidate import Candidate
-from .choice import SOME_LEAD, Judge, margin_of_freedom
+from .choice import CLEAR_LEAD, Judge, margin_of_freedom
 from .exact import EXACT_ROWS
 from .finishing import finished
 from .hyperparameters import Hyperparameters
@@ -185,7 +185,7 @@ def _fitted_to_labels(search: ViewSearch, first: Candidate, rng: np.random.Gener
     is_given = settings.n_neighbors not in (AUTO, 0)
     if search.searches and (is_given or best.training.timing is None):
         nearby = with_calibrated_logits(with_nearby_rows(settings, first, judge, rng))
-        if judge.better(best, nearby, SOME_LEAD) is nearby:
+        if judge.better(best, nearby, CLEAR_LEAD) is nearby:  # they cost the likelihood
             return nearby
         if is_given and (detail := nearby.model.local.detail):  # they stay, with no variance
             idle = best.model.local._replace(detail=detail._replace(shapes=np.zeros(3)))
