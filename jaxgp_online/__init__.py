@@ -15,7 +15,7 @@ from ._verbs.series import smooth
 from ._verbs.stream import init, step, update
 from ._verbs.transfer import merge, rebase
 
-__version__ = "0.2.0"
+__version__ = "0.4.0"
 __all__ = [
     "POG",
     "SOGP",

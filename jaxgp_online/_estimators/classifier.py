@@ -22,9 +22,9 @@ from .labels import as_array, cells_of, read_labels
 class OnlineGPClassifier(ClassifierMixin, OnlineEstimator):
     """Gaussian-process classification on raw rows, in one pass and fixed memory, that tunes itself.
 
-    It learns the classes' indicators as `OnlineGPRegressor` learns shared targets, and takes the
-    same columns and options. A Bernoulli likelihood, fitted on rows that were left out, makes
-    probabilities of them. Labels may be numbers, text or dates, and a class may first appear late.
+    It has the model of `OnlineGPRegressor`, under a logistic or softmax likelihood, and takes the
+    same columns and options.
+    Labels may be numbers, text or dates, and a class may first appear late.
 
     Attributes:
         classes_: the labels, sorted, in the order of the columns of `predict_proba`.

@@ -36,7 +36,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
     whatever JAX's settings.
 
     Args:
-        method: "sogp" or "pog".
+        method: "sogp" or "pog", by which a tuning picks the dictionary's points.
         capacity: the most dictionary points, for each target.
         kernel: starting values. By default, an RBF under a learnt metric.
         half_life: "auto" forgets old rows of a stream once they hurt. Otherwise the number of
@@ -50,6 +50,8 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         n_neighbors: the kept rows that correct a prediction. "auto" is 32 where that clearly
             helps, and otherwise 0.
         reservoir_size: the rows kept, which set the memory.
+        time: the column that is the time, by name or position; "rows" for the row count; or `None`.
+            "auto" takes dates, else numbers that never fall, else on a stream the row count.
 
     Attributes:
         kernel_: the dictionary's kernel, in the units of your data.
@@ -59,7 +61,7 @@ class OnlineGPRegressor(MultiOutputMixin, RegressorMixin, OnlineEstimator):
         model_order_: the number of dictionary points.
         n_samples_seen_: the number of rows learnt, outliers included.
         n_outliers_: the number of those that are set aside.
-        n_neighbors_, half_life_: the values in use.
+        time_, n_neighbors_, half_life_: the values in use.
 
     With several targets, each attribute but `relevance_` has one entry per target.
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ..._base.rows import Rows
 from ..._history.scoring import Errors, errors_in
-from ..model.additive import Constant
+from ..model.additive import Constant, Effects
 from ..model.dictionary import Dictionary
 from ..model.features import Features
 from ..model.labels import Labels, Sites
@@ -20,7 +20,7 @@ from ..model.posterior import Posterior, fade_period
 from ..model.targets import TargetScale
 from ..model.temporal import Level
 from ..model.timeline import NONE
-from .evidence import factors_by_evidence
+from .evidence import factors_by_evidence, without_lone_rows
 from .hyperparameters import Hyperparameters
 from .training import TrainingSet
 
@@ -112,6 +112,9 @@ class Candidate:
         factors = factors_by_evidence(
             features, gram, projection, rescales_dictionary, drops, rounds
         )
+        if drops and any(isinstance(block, Effects) for block in features.blocks):
+            moments = without_lone_rows(self.design, self.targets, gram, projection, factors)
+            factors = factors_by_evidence(features, *moments, rescales_dictionary, drops, rounds)
         kept, features = factors > 0, features.rescaled(factors)
         gram = (gram * factors * factors[:, None])[np.ix_(kept, kept)]
         posterior = Posterior.of(gram, (projection * factors[:, None])[kept])

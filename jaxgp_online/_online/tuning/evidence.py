@@ -13,6 +13,7 @@ from ..model.posterior import Posterior
 
 _BLOCK_PRIOR = 0.02  # how many weights a block's variance from the exact search counts as
 _CURVE_NATS = 2.0
+_USUAL_MISS = 3.0  # in deviations; a row that misses by more counts for less
 _LEAST_FREEDOM = 0.05  # a group that takes less of a degree of freedom is dropped
 
 
@@ -53,6 +54,28 @@ def factors_by_evidence(
         posterior = scaled_posterior(gram, projection, factors)
         is_dropped |= is_curve & (_nats_gained(posterior, is_curve) < _CURVE_NATS)
     return factors * ~is_dropped
+
+
+def without_lone_rows(
+    design: np.ndarray,
+    targets: np.ndarray,
+    gram: np.ndarray,
+    projection: np.ndarray,
+    factors: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """F'F and F'y, with little weight on rows that the others do not bear out under the `factors`.
+
+    One odd row in a rare category would otherwise pass for a large effect.
+    """
+    posterior = scaled_posterior(gram, projection, factors)
+    spread = design @ (posterior.root * factors).T
+    residuals = targets - design @ (posterior.weights * factors[:, None])
+    left_out = residuals / np.maximum(1 - np.vecdot(spread, spread), 1e-9)[:, None]
+    squares = np.mean(left_out**2, axis=1)
+    most = _USUAL_MISS**2 * squares.mean()
+    lone = squares > most
+    removed = design[lone].T * (1 - (most / squares[lone]) ** 2)
+    return gram - removed @ design[lone], projection - removed @ targets[lone]
 
 
 def _curve_blocks(features: Features) -> list[int]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import exprel
 
 from ..._base.rows import Rows
 from ..._frames.cells import CATEGORY
@@ -15,6 +16,7 @@ from .relevance import with_relevance
 from .views import Request, ViewSearch
 
 _ROUNDS = 3
+_DISTRUST = 3.0  # how many times more the model's own doubt counts, when a row is judged
 
 
 class Screened(NamedTuple):
@@ -60,9 +62,19 @@ def errors_of_all(candidate: Candidate, cells: Rows) -> Errors:
     targets, training = candidate.model.targets, candidate.training
     (mean, latent), total = candidate.cavities(), candidate.rough_errors.variance
     mean, factor = targets.restored(np, mean, latent[:, None], total - latent[:, None])
+    # Where few rows make the prediction, one of those may be the fault.
+    total = total + _DISTRUST * latent[:, None]
     valid = targets.scored(mean, factor * total, training.cells.targets)
     scored = np.empty((cells.length, valid.shape[1]))
     scored[training.places] = valid
     if not cells.valid.all():
         scored[~cells.valid] = candidate.scored_as_new(cells.take(~cells.valid))
-    return errors_in(scored)
+    errors = errors_in(scored)
+    return errors if targets.logs is None else _as_ratios(errors, cells.targets)
+
+
+def _as_ratios(errors: Errors, targets: np.ndarray) -> Errors:
+    """With variances under which half the prediction is as surprising as twice it."""
+    ratios = np.maximum(targets / (targets - errors.residual), 1e-6)
+    stretch = exprel(np.log(ratios))  # (ratio - 1) / log(ratio)
+    return errors._replace(variance=errors.variance * stretch**2)
