@@ -66,8 +66,10 @@ parent = Regressor(capacity=30).partial_fit(X[:100], y[:100])
 jax.numpy.ones(1)
 if os.fork() == 0:
     signal.alarm(20)
-    print(parent.partial_fit(X[:200], y[:200]).score(X, y) > 0.9, Regressor(capacity=30).fit(X[:100], y[:100]).score(X, y) > 0.9)
-    for call in (lambda: Regressor("pog").fit(X[:9], y[:9]), lambda: gp.init(gp.SOGP(gp.kernels.RBF()), 1)):
+    models = parent.partial_fit(X[:200], y[:200]), Regressor(capacity=30).fit(X[:100], y[:100])
+    print(*(model.score(X, y) > 0.9 for model in models))
+    core = gp.SOGP(gp.kernels.RBF())
+    for call in (lambda: Regressor("pog").fit(X[:9], y[:9]), lambda: gp.init(core, 1)):
         try:
             call()
         except RuntimeError as error:

@@ -78,7 +78,8 @@ def log_of(name: str, value: Values, *, per_input: bool = False) -> Leaf:
 
 
 def exp_of(leaf: Leaf) -> Leaf:
-    return np.exp(leaf) if isinstance(leaf, np.ndarray | np.generic) else jnp.exp(leaf)
+    xp: Any = np if isinstance(leaf, np.ndarray | np.generic) else jnp
+    return xp.exp(leaf)
 
 
 def natural(name: str) -> Leaf:

@@ -81,7 +81,8 @@ class OnlineEstimator(BaseEstimator):
         for output in learnt.outputs:
             effects = model_of(output).relevance
             total[: len(effects)] += effects / (effects.sum() or 1) / len(learnt.outputs)
-        return {learnt.inputs.keys[i]: float(total[i]) for i in np.argsort(-total, kind="stable")}
+        order = np.argsort(-total, kind="stable").tolist()
+        return {learnt.inputs.keys[i]: float(total[i]) for i in order}
 
     @property
     def half_life_(self) -> Any:
@@ -91,7 +92,7 @@ class OnlineEstimator(BaseEstimator):
     def n_neighbors_(self) -> Any:
         def count(output: Output) -> int:
             detail = output.model and output.model.local.detail
-            return detail.count if detail else 0
+            return detail.nearest if detail else 0
 
         return self._each(count)
 

@@ -154,7 +154,7 @@ def plain_targets(y: Data, learnt: Columns) -> list[float] | None:
 
 
 def read_weights(weights: Data, count: int) -> np.ndarray:
-    values = np.asarray(1.0 if weights is None else weights, np.float64)
+    values: np.ndarray = np.asarray(1.0 if weights is None else weights, np.float64)
     values = np.full(count, values) if values.ndim == 0 else values
     if values.ndim > 1:
         raise ValueError(f"sample_weight must hold a number per row, but has shape {values.shape}.")
@@ -181,7 +181,7 @@ def in_learnt_order(X: Data, learnt: Columns) -> Data:
 def _read(parts: list, columns: Columns, name: str) -> tuple[np.ndarray, Columns]:
     cells = np.empty((_length(parts[0]) if parts else 1, len(parts)))
     kinds, ways, names = list(columns.kinds), dict(columns.ways), dict(columns.names)
-    zones = dict(columns.zones)
+    zones: dict[int, Zone | None] = dict(columns.zones)
     for index, (part, kind) in enumerate(zip(parts, columns.kinds, strict=True)):
         if kind == NUMBER and type(part) is list and len(part) == 1 and is_plain(part[0]):
             cells[0, index] = part[0]  # most of a stream's single rows

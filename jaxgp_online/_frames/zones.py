@@ -43,7 +43,7 @@ class Zone(NamedTuple):
             first, last = min(self.first, instants.min()), max(self.last, instants.max())
             return self._replace(first=first, last=last)
         earlier = np.linspace(self.first, self.last, _CHECKED_INSTANTS)
-        evidence = [(instant, self.offset) for instant in earlier]
+        evidence = [(float(instant), self.offset) for instant in earlier]
         evidence += _around_changes(instants, offsets)
         for each in [name] if name else _zones_with(self.first, self.offset):
             if all(_offset(each, instant) == offset for instant, offset in evidence):

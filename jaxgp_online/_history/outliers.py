@@ -2,8 +2,9 @@
 
 A row is a suspect if it misses its prediction by far more than the noise, and by more than the
 targets' own spread. Faults strike at random, so suspects that show a pattern are honest: they
-gather along an input or in time, they agree at a place of their own, or they are many different values on one side, which it would bias
-the mean to leave out. Beyond an honest tail, an outlier must lie across a wide gap.
+gather along an input or in time, they agree at a place of their own, or they are many different
+values on one side, which it would bias the mean to leave out. Beyond an honest tail, an outlier
+must lie across a wide gap.
 """
 
 from typing import NamedTuple

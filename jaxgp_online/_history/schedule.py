@@ -30,7 +30,7 @@ class Schedule(NamedTuple):
     is_urgent: bool = False  # a row has shown the model to be wrong, so no block may end first
 
     def tuning_is_due(self, seen: int, half_life: float | None, is_eager: bool = True) -> bool:
-        """Each time the stream doubles, or if it `is_eager`, more often while the stream is young."""
+        """Each time the stream doubles, or if it `is_eager`, more often while it is young."""
         age, wait = self.tuned_at - self.start, seen - self.tuned_at
         usual = age * (0.3 if is_eager and age < _YOUNG_ROWS else 0.9)
         if half_life is not None:

@@ -90,7 +90,7 @@ def predictor(
 def _function_of(output: Output, noise: bool, full_cov: bool) -> Function:
     wide, rows = _Snapshot.of(output), output.kept.rows
     detail = wide.model.local.detail
-    count = 0 if detail is None else min(detail.count, output.neighbours.count)
+    count = 0 if detail is None else min(detail.nearest, output.neighbours.length)
     X, y = rows.take(rows.valid)[:2]
     step = 1 if output.half_life else 1 + len(y) // _CHECKED_ROWS
     narrow = _best_float32(wide, X[::-step][:_CHECKED_ROWS], np.nanstd(y, axis=0), count)
@@ -145,9 +145,11 @@ def _predicted(snapshot: _Snapshot, cells: Array, count: int) -> tuple[Forecast,
 
 def _inputs(snapshot: _Snapshot, cells: Array) -> Inputs:
     """As `Coding.inputs`, for columns of numbers."""
-    coding, missing = snapshot.model.coding, jnp.isnan(cells)
+    coding = snapshot.model.coding
+    missing: Field = jnp.isnan(cells)
     warped = coding.warped(jnp, jnp.where(missing, 0, cells))
-    X, gap_variance = coding.encoding.features(warped, missing)
+    features, gap_variance = coding.encoding.features(warped, missing)
+    X = jnp.asarray(features)
     zeros, (column, origin, span) = jnp.zeros_like(gap_variance), coding.clock
     times = zeros + snapshot.now
     if column is not None:

@@ -49,7 +49,7 @@ RECORDS = PARTS | {
     "Metric": Record.of(Metric, "origin rates mixing"),
     "Local": Record.of(Local, "noise temporal detail temporal_share usual_scatter prior_rows"),
     "Temporal": Record.of(Temporal, "shared own timescales metric cycles"),
-    "Detail": Record.of(Detail, "metric shapes count"),
+    "Detail": Record.of(Detail, "metric shapes nearest"),
     "Posterior": Record.of(Posterior, "weights root"),
     "Widening": Record.of(Widening, "leads factors noise_share"),
     "Labels": Record.of(Labels, "classes offset scale moderation indicators"),

@@ -116,7 +116,7 @@ def fit(
 
         search = Search.at(free, optimizer.init(free))
         search, (losses, visited) = minimise(optimizer, loss, search, steps, watch=show)
-    if not is_traced(search) and not np.isfinite(search.best_loss):
+    if not is_traced(search) and not np.isfinite(np.asarray(search.best_loss)):
         warn(
             "The objective was never finite, so `fit` returns the starting values. Start from a "
             "larger noise variance, or standardise the data."

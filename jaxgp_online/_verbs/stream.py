@@ -159,6 +159,6 @@ def _as_dictionary(dictionary: Data, capacity: int, num_features: int | None) ->
         raise ValueError(
             f"dictionary has {points.shape[1]} inputs, but num_features={num_features}."
         )
-    if not is_traced(points) and not np.isfinite(points).all():
+    if not is_traced(points) and not np.isfinite(np.asarray(points)).all():
         raise ValueError("dictionary holds NaN or infinity. Leave those points out.")
     return points

@@ -59,14 +59,14 @@ class Curves(NamedTuple):
     @classmethod
     def of(cls, X: np.ndarray, columns: list[int]) -> "Curves":
         count = min(MOST_STEPS // max(len(columns), 1), _STEPS_IN_A_CURVE[1])
-        steps = [np.zeros((3, 0))]
+        steps: list[Field] = [np.zeros((3, 0))]
         for column in columns if count >= _STEPS_IN_A_CURVE[0] else ():
             edges = _edges(X[:, column], count)
             if len(edges) > 2:  # two values need no more than a line
                 widths = np.diff(edges)
                 steps.append([np.full(len(widths), column), edges[:-1] + widths / 2, 0.8 / widths])
-        places, knots, rates = np.concatenate(steps, axis=1)
-        places = places.astype(int)
+        table = np.concatenate(steps, axis=1)
+        places, knots, rates = table[0].astype(int), table[1], table[2]
         values = np.tanh((X[:, places] - knots) * rates)
         scale = (values.var(axis=0).sum() + 1e-300) ** -0.5
         return cls(places, knots, rates, values.mean(axis=0), np.full(len(places), scale))
@@ -99,7 +99,7 @@ class Effects(NamedTuple):
 
     @classmethod
     def of(cls, categories: np.ndarray) -> "Effects":
-        found = [np.zeros((2, 0))]
+        found: list[Field] = [np.zeros((2, 0))]
         tables = [np.unique(np.fmax(cells, 0), return_counts=True) for cells in categories.T]
         room = MOST_EFFECTS
         for column in np.argsort([len(codes) for codes, _ in tables], kind="stable"):
@@ -134,7 +134,7 @@ class Seasons(NamedTuple):
     @classmethod
     def of(cls, cycles: np.ndarray, step: float) -> "Seasons":
         """For `cycles` of these lengths, and rows that are a `step` apart, in seconds."""
-        found = [np.zeros((2, 0))]
+        found: list[Field] = [np.zeros((2, 0))]
         for cycle in cycles:
             orders = np.arange(1, min(round(cycle / step) // 2, _MOST_HARMONICS) + 1)
             found.append([cycle / orders, 1 / orders])

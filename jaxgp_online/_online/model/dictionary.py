@@ -40,6 +40,7 @@ class Dictionary:
     def cross(self, xp: ModuleType, X: Field) -> Field:
         """The kernel between rows, which may have any leading axes, and the points."""
         rows = self.mapped(X.reshape(-1, X.shape[-1]))
+        values: Field
         if xp is not np:
             values = self.kernel._gram(rows, self.points)
         elif self._rbf is not None:
@@ -67,8 +68,9 @@ class Dictionary:
 
     @functools.cached_property
     def _rbf(self) -> "_HostRBF | None":
-        is_plain = type(self.kernel) is RBF and not self.kernel.active_dims
-        return _HostRBF(self.kernel, self.points) if is_plain else None
+        if type(self.kernel) is RBF and not self.kernel.active_dims:
+            return _HostRBF(self.kernel, self.points)
+        return None
 
 
 class _HostRBF:

@@ -42,9 +42,17 @@ class Labels(NamedTuple):
     moderation: Field = np.pi / 8  # how strongly doubt draws the logits towards 0
     indicators: Indicators | None = None  # if the sites are fixed
 
-    logs = None
-    kernel_unit = 1.0
-    spread = np.ones(1)
+    @property
+    def logs(self) -> None:
+        return None
+
+    @property
+    def kernel_unit(self) -> float:
+        return 1.0
+
+    @property
+    def spread(self) -> np.ndarray:
+        return np.ones(1)
 
     @classmethod
     def of(cls, rows: Rows) -> "Labels":
@@ -99,7 +107,7 @@ class Labels(NamedTuple):
         return self.chances(self.moderated(mean, self.doubt(variance, noise))[0]), 1.0
 
     def doubt(self, variance: Field, noise: Field) -> np.ndarray:
-        """That moderates the logits. Fixed sites have noise, which is small where neighbours agree."""
+        """That moderates the logits. The noise of fixed sites is small where neighbours agree."""
         return (variance if self.indicators is None else variance + noise).mean(axis=1)
 
     def scored(self, chances: np.ndarray, variance: Field, targets: np.ndarray) -> np.ndarray:

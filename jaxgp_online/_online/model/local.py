@@ -16,7 +16,7 @@ class Detail(NamedTuple):
 
     metric: Metric  # of X and then the time
     shapes: Field  # the variances of Matern 1/2, Matern 3/2 and RBF parts
-    count: int  # of the nearest rows that a row is conditioned on
+    nearest: int  # how many rows a row is conditioned on
 
     def points(self, xp: ModuleType, inputs: Inputs) -> Field:
         return self.metric.apply(xp.concatenate([inputs.X, inputs.times[..., None]], axis=-1))
@@ -78,7 +78,8 @@ class Local(NamedTuple):
         """For learning many rows at once. w gains little from more than a few neighbours in x."""
         if self.detail is None or not self.detail.shapes.any():
             return self._replace(detail=None)
-        return self._replace(detail=self.detail._replace(count=min(self.detail.count, _BULK_COUNT)))
+        nearest = min(self.detail.nearest, _BULK_COUNT)
+        return self._replace(detail=self.detail._replace(nearest=nearest))
 
     def at_usual_scatter(self) -> "Local":
         """The same kriging, with variances at the size that the rows have shown."""

@@ -20,7 +20,7 @@ class Neighbours(NamedTuple):
 
     inputs: Table
     values: Table  # the standardised targets, and then the precision
-    index: Index | None
+    search: Index | None
     timeline: Timeline | None
 
     @classmethod
@@ -38,7 +38,7 @@ class Neighbours(NamedTuple):
         return cls(Table(inputs.table[used].copy()), Table(values[used].copy()), index, timeline)
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         return len(self.values.values)
 
     @property
@@ -54,7 +54,7 @@ class Neighbours(NamedTuple):
         return Neighbours(
             self.inputs.extended(inputs.table),
             self.values.extended(np.concatenate([targets, precisions[:, None]], axis=1)),
-            self.index and local.detail and self.index.extended(local.detail.points(np, inputs)),
+            self.search and local.detail and self.search.extended(local.detail.points(np, inputs)),
             self.timeline and self.timeline.extended(inputs.times, inputs.series),
         )
 
@@ -66,10 +66,10 @@ class Neighbours(NamedTuple):
         Queries that are kept rows give their `own` slots, and may ask for `earlier` slots only.
         """
         parts = [np.zeros((len(queries.table), 0), int)]
-        if self.index is not None and local.detail is not None:
+        if self.search is not None and local.detail is not None:
             points = local.detail.points(np, queries)
-            stops = None if own is None else np.where(earlier, self.count, own + 1)
-            parts.append(self.index.nearest(points, local.detail.count, own, stops))
+            stops = None if own is None else np.where(earlier, self.length, own + 1)
+            parts.append(self.search.nearest(points, local.detail.nearest, own, stops))
         if self.timeline is not None and local.temporal is not None:
             cycles = local.temporal.cycles
             parts.append(self.timeline.around(queries.times, queries.series, cycles, own))
@@ -103,7 +103,7 @@ class Neighbours(NamedTuple):
         """Of many queries, a batch at a time."""
         count, basis = len(queries.table), None
         # For enough queries, it is less work to evaluate each kept row once.
-        if model.local.has_neighbours and self.count < _USUAL_COUNT * count:
+        if model.local.has_neighbours and self.length < _USUAL_COUNT * count:
             basis = basis_of(model, Inputs(self.inputs.values, queries.width))
         for some in batches(count, model.local):
             yield self.forecast(model, queries.take(some), basis)

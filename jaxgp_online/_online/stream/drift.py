@@ -105,7 +105,7 @@ def faded(settings: Settings, kept: Kept, incumbent: Tuned, margin: float) -> Tu
 
 
 def _likeliest_fade(settings: Settings, tuned: Tuned) -> tuple[Hyperparameters, float]:
-    """Those with a half-life, and what that adds to the exact likelihood of some rows of every age."""
+    """Those with a half-life, and what that adds to the likelihood of rows of every age."""
     training, hypers = tuned.first_stage
     numbers, rng = tuned.arrivals[training.places], np.random.default_rng(settings.seed)
     ages = numbers.max() - numbers

@@ -101,7 +101,7 @@ def _together(output: Output, settings: Settings, rows: Rows) -> _Outcome | None
     values = model.targets.first_sites(rows.targets).values
     precisions = model.precisions(rows.weights, inputs)
     neighbours = old.extended(model.local, inputs, values, precisions)
-    slots = neighbours.near(model.local, inputs, old.count + np.arange(count), earlier=True)
+    slots = neighbours.near(model.local, inputs, old.length + np.arange(count), earlier=True)
     near = neighbours.neighbourhoods(model, inputs, slots)
     forecast = model.forecast(np, near)
     differenced = (

@@ -176,7 +176,7 @@ def _reviewed(output: Output, settings: Settings) -> Output:
 
 
 def _is_outdated(output: Output, count: int) -> bool:
-    """Whether the newest `count` rows have a column, a category or a target that the model lacks."""
+    """Whether the newest `count` rows have a column, a category or a target new to the model."""
     assert output.model is not None
     rows = output.kept.take(slice(-count, None)).rows
     rows = rows.take(rows.valid) if rows.valid.any() else rows

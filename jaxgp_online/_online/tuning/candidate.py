@@ -263,7 +263,7 @@ class Candidate:
         weights, doubts, residuals = [], [], []
         for start, stop in zip(starts, ends[-2::-1], strict=True):
             design, targets = self.design[start:stop], self.targets[start:stop]
-            age = numbers[stop - 1] - numbers[max(start - 1, 0)]
+            age = numbers[stop - 1] - numbers[max(int(start) - 1, 0)]
             posterior = posterior.faded(model.features.level_size, age / model.half_life)
             weights.append(posterior.weights)
             doubts.append(np.sum((design @ posterior.root.T) ** 2, axis=1))

@@ -83,7 +83,7 @@ def _curve_blocks(features: Features) -> list[int]:
 
 
 def _nats_gained(posterior: Posterior, chosen: np.ndarray) -> float:
-    """By the `chosen` features: the prior's density at 0 over the posterior's (Savage and Dickey)."""
+    """By the `chosen` ones: the prior's density at 0 over the posterior's (Savage and Dickey)."""
     root, weights = posterior.root[:, chosen], posterior.weights[chosen]
     whitener = whitener_of(root.T @ root)
     return (

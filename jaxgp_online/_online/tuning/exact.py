@@ -148,7 +148,7 @@ class _TemporalTerms:
         """The `gradient` with this part's entries, and the slope by the kernel's Gram matrix."""
         lags, pairs = self.sample.lags, self.sample.pairs
         by_parts = [variance * slope for variance in self.shared]
-        shared = [np.vdot(*pair) for pair in zip(by_parts, self.parts, strict=True)]
+        passing = [np.vdot(*pair) for pair in zip(by_parts, self.parts, strict=True)]
         own = self.own
         if len(own):
             own = own * (self.own_parts @ slope.take(pairs))
@@ -160,7 +160,7 @@ class _TemporalTerms:
             np.vdot(by_part, part * lag) for by_part, part, lag in triples
         ] / self.timescales
         through_drift = by_parts[2] * self.drift_in_time * self.likeness_rate
-        shared = np.r_[gradient.shared, shared]
+        shared = np.r_[gradient.shared, passing]
         return gradient._replace(shared=shared, own=own, timescales=timescales), through_drift
 
 

@@ -73,7 +73,7 @@ class Family(Protocol):
 class MetricRBF:
     """An RBF under a metric. The vector is the log variance, and then the metric's."""
 
-    has_metric = True
+    has_metric: ClassVar[bool] = True
 
     origin: np.ndarray
     units: np.ndarray
@@ -133,7 +133,7 @@ class MetricRBF:
 class GivenKernel:
     """Any kernel, around the values that it came with."""
 
-    has_metric = False
+    has_metric: ClassVar[bool] = False
 
     @on_host()
     def __init__(self, kernel: Kernel, variance: float, fixed: Names = ()) -> None:

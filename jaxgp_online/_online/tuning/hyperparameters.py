@@ -83,7 +83,7 @@ class Hyperparameters(NamedTuple):
 
     @property
     def may_fade(self) -> bool:
-        """Where time is in the prior, a changing function shows as a drift that outweighs the rest."""
+        """With time in the prior, a changing function shows as a drift that outweighs the rest."""
         return not len(self.logs.shared) or 2 * np.exp(self.logs.shared[-1]) > self.scatter
 
     @property

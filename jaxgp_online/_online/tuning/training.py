@@ -179,8 +179,8 @@ def _timing(coding: Coding, inputs: Inputs) -> Timing:
     column, span = coding.clock.column, coding.clock.span
     if column is None or coding.encoding.kinds[column] != DATE:
         return Timing(step, np.zeros(0))
-    finest = np.diff(np.unique(inputs.times))
-    finest = np.quantile(finest, 0.25) if len(finest) else 1.0
+    spacings = np.diff(np.unique(inputs.times))
+    finest = np.quantile(spacings, 0.25) if len(spacings) else 1.0
     shown = span * (1 + finest) > _LEAST_CYCLES * CYCLES
     return Timing(step, CYCLES[shown & (1.9 * finest * span < CYCLES)] / span)
 

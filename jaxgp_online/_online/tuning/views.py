@@ -199,7 +199,7 @@ class ViewSearch:
             return plain
         hypers, training, sample = best
         bent = self.conditioned(training, refined(hypers, sample, self.moves_fade))
-        # Under a long tail, squared errors are a toss-up. So a far likelier view may trail a little.
+        # Under a long tail, squared errors are a toss-up, so a far likelier view may trail.
         return self.judge.better(plain, bent, -min((plain_loss - least) / _NATS_FOR_A_LEAD, 1.5))
 
     def _smoothed_unless_worse(self, fitted: Candidate) -> Candidate:

@@ -13,6 +13,7 @@ from ..._frames import times
 from ..._frames.zones import Zone
 from ..parts import PARTS
 from ..records import Node, Rules, build, describe
+from .links import labels_from
 from .pending import with_pending_learnt
 
 _USUAL_NEIGHBOURS = 32
@@ -35,7 +36,7 @@ def _learnt_from_3(learnt: Node) -> Node:
 
 def _zones(inputs: Node, outputs: list[Node]) -> tuple:
     """No zone was noted, but the kept rows have their offsets."""
-    zones = []
+    zones: list[tuple[int, Node]] = []
     for column in (index for index, kind in enumerate(inputs["kinds"]) if kind == "date"):
         cells = np.concatenate([each["kept"]["table"]["rows"][:, column] for each in outputs])
         instants, offsets = times.unpacked(cells[~np.isnan(cells)])
@@ -74,7 +75,7 @@ def _model(fit: Node, state: Node, neighbours: int, seen: int) -> Node:
         # Scaled to the dictionary's noise, which set how much less a row with gaps counted.
         factor, weights = noise / correction["noise"], weights * correction["trust"]
         detail = {"metric": correction["metric"], "shapes": factor * correction["shapes"]}
-        local["detail"] = {"type": "Detail", "count": neighbours, **detail}
+        local["detail"] = {"type": "Detail", "nearest": neighbours, **detail}
         local["usual_scatter"] = correction["levels"] ** 2 / factor
         local["prior_rows"] = correction["prior_rows"]
     plane = None
@@ -95,8 +96,13 @@ def _model(fit: Node, state: Node, neighbours: int, seen: int) -> Node:
         "least_novelty": _USUAL_NOVELTY if novelty is None else float(novelty),
     }
     targets = {"type": "TargetScale", "offset": baseline["offset"], "scale": baseline["scale"]}
-    if baseline.get("classes") is not None:
-        targets = _labels(baseline, local["noise"])
+    if (classes := baseline.get("classes")) is not None:
+        used = slice(len(classes) if len(classes) > 2 else 1)  # version 2 kept spare outputs
+        baseline, weights = baseline | {"offset": baseline["offset"][used]}, weights[:, used]
+        if correction is not None:
+            local["usual_scatter"] = np.atleast_1d(local["usual_scatter"])[used]
+        variance = local["noise"] * np.mean(local.get("usual_scatter", 1.0))
+        targets = labels_from(baseline, fit["link"], variance)
     return {
         "type": "Model",
         "coding": {"type": "Coding", "encoding": fit["encoding"], "warp": fit.get("warp")},
@@ -113,31 +119,6 @@ def _model(fit: Node, state: Node, neighbours: int, seen: int) -> Node:
         "usual_unexplained": 0.0 if correction is None else correction["usual_variance"],
         "half_life": None if half_life is None else float(half_life),
         "relevance": build(fit["encoding"], PARTS).effects,
-    }
-
-
-def _labels(baseline: Node, noise: float) -> Node:
-    """The model learnt the classes' indicators, which are fixed sites.
-
-    Its link is replaced by the logits of discriminant analysis, for indicators with this `noise`.
-    """
-    classes, shares = baseline["classes"], baseline["offset"]
-    variances = shares * (1 - shares) + 1e-12
-    slope = 1 / np.clip(noise, variances.mean() / 20, variances.mean())
-    if len(classes) > 2:
-        offset = np.log(shares) * np.minimum(noise / variances.mean(), 1)
-    else:
-        explained = 1 - 1 / (slope * variances)
-        offset = np.log((shares + 1e-12) / (1 - shares + 1e-12)) - slope * explained * (
-            0.5 - shares
-        )
-    return {
-        "type": "Labels",
-        "classes": classes,
-        "offset": offset,
-        "scale": np.full(len(shares), slope),
-        "moderation": 0.0,
-        "indicators": {"type": "Indicators", "shares": shares, "deviation": 1.0},
     }
 
 
