@@ -476,3 +476,8 @@ def test_memory_does_not_grow_with_the_file(path, monkeypatch):
         return most
 
     assert peak(15_000) < 1.15 * peak(3000)
+
+
+def test_a_single_column_of_timestamps_is_not_split_at_their_spaces(path):
+    file = path("when\n1970-01-01 01:00:00\n1970-01-01 02:00:00\n")
+    assert list(streamed(file, {"when": "date"})) == [(2, 3600), (3, 7200)]

@@ -93,7 +93,7 @@ def test_a_given_time_overrides_the_rule(time):
 @pytest.mark.parametrize(
     ("time", "message"),
     [
-        ("stpe", r"time='stpe' is not a column. Give one of \['x', 'step', 'shop'\]"),
+        ("stpe", r"time='stpe' is not a column of the inputs. Give one of \['x', 'step', 'shop'\]"),
         (3, "time=3 is not a column"),
         ("shop", "names a column of categories"),
     ],
@@ -336,3 +336,17 @@ def test_the_command_keeps_the_time_that_a_model_was_made_with(tmp_path):
     assert status != 0
     assert "was made with time='step'" in err
     assert (tmp_path / "m.gp").read_bytes() == saved
+
+
+def test_counts_that_die_away_stay_positive_although_a_few_were_zero():
+    rng, years = np.random.default_rng(0), np.arange(200.0)[:, None]
+    counts = rng.poisson(5000 * np.exp(-years[:, 0] / 30 + 0.2 * rng.normal(size=200)))
+    counts[[150, 170]] = 0
+    mean = gp.OnlineGPRegressor(capacity=20).fit(years, counts).predict(200 + years[:40])
+    assert 0 < mean.min() < mean.max() < 20
+
+
+def test_a_few_years_that_never_fall_are_a_time():
+    rng, years = np.random.default_rng(0), np.repeat(np.arange(2000, 2005), 20)
+    table = {"x": rng.normal(size=100), "year": years}
+    assert gp.OnlineGPRegressor(capacity=20).fit(table, years + table["x"]).time_ == "year"

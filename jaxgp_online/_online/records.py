@@ -37,7 +37,7 @@ RECORDS = PARTS | {
     "Coding": Record.of(Coding, "encoding warp clock series_columns"),
     "TimeScale": Record.of(Clock, "column origin span"),
     "TargetScale": Record.of(TargetScale, "offset scale logs"),
-    "Logs": Record.of(Logs, "floor knee calibration most_variance"),
+    "Logs": Record.of(Logs, "floor knee calibration most_variance has_zeros"),
     "Features": Record.of(Features, "level blocks dictionary"),
     "Level": Record.of(Level, "variances timescales knots whitener"),
     "Intercept": Record.of(Constant, "scales"),

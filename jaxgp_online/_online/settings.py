@@ -95,7 +95,7 @@ class Settings(NamedTuple):
         is_position = isinstance(time, Integral) and -len(keys) <= int(time) < len(keys)
         if isinstance(time, bool) or not (time in keys or is_position):
             raise ValueError(
-                f"time={time!r} is not a column. Give one of {keys} or its position, "
+                f"time={time!r} is not a column of the inputs. Give one of {keys} or its position, "
                 '"auto", "rows" for the row count, or None.'
             )
         column = keys.index(time) if time in keys else range(len(keys))[time]  # type: ignore[call-overload]

@@ -111,7 +111,9 @@ def _find_separator(lines: list[str], keys: set[str]) -> str:
     """The right one yields many values and little else, or in a table of text, even rows."""
     samples = {separator: _trial(lines, separator) for separator in "\t;|, "}
     evenness = {separator: _evenness(rows) for separator, rows in samples.items()}
-    if evenness[" "] < 1 and max(evenness.values()) == 1:  # The spaces are within the text.
+    is_one_column = all(is_value(" ".join(cells)) for cells in samples[" "][1:])
+    # The spaces are then within the text, or within values such as timestamps.
+    if evenness[" "] < 1 and (max(evenness.values()) == 1 or is_one_column):
         del samples[" "]
 
     def rank(separator: str) -> tuple[bool, float, float]:

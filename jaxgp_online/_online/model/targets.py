@@ -9,20 +9,32 @@ from ..._base.rows import Field, Rows
 from ..._features.encoding import varies
 from .labels import Sites
 
+_LEAST_LOG_RANGE = 1.5  # a ratio of targets, below which their log is nearly a straight line
+_MOST_ZEROS = 0.05  # of the rows
+
 
 class Logs(NamedTuple):
     """For a positive target that is modelled in logs. Each array has an entry for each output."""
 
-    floor: Field  # which stands in for a later target that is not positive
+    floor: Field  # which stands in for a target that is not positive
     knee: Field  # the log past which the target grows along a line, so that it stays finite
     calibration: Field = 1.0  # of the log's variance
     most_variance: Field = np.inf  # of the log, that may raise the mean
+    has_zeros: Field = False
 
     @classmethod
     def of(cls, y: np.ndarray) -> "Logs":
         """The target may grow by the factor that it has spanned, or tenfold, before the knee."""
-        low, high = y.min(axis=0), y.max(axis=0)
-        return cls(low / 2, np.log(high) + np.log(np.maximum(high / low, 10)))
+        low, high = _positive_range(y)
+        knee = np.log(high) + np.log(np.maximum(high / low, 10))
+        return cls(low / 2, knee, has_zeros=(y == 0).any(axis=0))
+
+    @staticmethod
+    def may_suit(y: np.ndarray) -> bool:
+        """Counts may have a few zeros. Many would pile up at the floor, and flatter the fit."""
+        low, high = _positive_range(y)
+        has_few_zeros = np.mean(y == 0, axis=0) <= _MOST_ZEROS
+        return bool((y >= 0).all() and np.all(has_few_zeros & (high > _LEAST_LOG_RANGE * low)))
 
     def apply(self, y: np.ndarray) -> np.ndarray:
         ratio = np.where(y > 0, y, self.floor) / np.exp(self.knee)
@@ -93,13 +105,19 @@ class TargetScale(NamedTuple):
 
     def excludes(self, targets: np.ndarray) -> bool:
         """Whether any of these has no place on this scale."""
-        return self.logs is not None and bool((targets <= 0).any())
+        if self.logs is None:
+            return False
+        return bool(np.where(self.logs.has_zeros, targets < 0, targets <= 0).any())
 
     def part(self, index: int) -> "TargetScale":
         """For one of the outputs."""
         one, shape = slice(index, index + 1), self.offset.shape
         logs = self.logs and Logs(*(np.broadcast_to(field, shape)[one] for field in self.logs))
         return TargetScale(self.offset[one], self.scale[one], logs)
+
+
+def _positive_range(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.min(y, axis=0, where=y > 0, initial=np.inf), y.max(axis=0)
 
 
 def _variance(y: np.ndarray) -> float:

@@ -31,7 +31,8 @@ _WARNINGS = {
     "set `robust=False`.",
     ORDERED: "The targets change with the order of the rows, in a way that no input explains. "
     "These rows are taken as a set, so the model is an average over time. To follow the change, "
-    "give them to a new model's `partial_fit`, set a `half_life` in rows, or add a time column.",
+    "give them to a new model's `partial_fit`, set a `half_life` in rows, or add a time column. "
+    "An index is no column, and dates in a rare format count as text until you convert them.",
     CHANGED: "The stream has changed: its newest rows are predicted better without the old ones. "
     'But `half_life=None` forgets nothing. To follow it, call `set_params(half_life="auto")`.',
 }

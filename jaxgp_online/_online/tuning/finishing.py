@@ -51,6 +51,7 @@ def _with_settled_dictionary(candidate: Candidate) -> Candidate:
     """A swap knows nothing of earlier rows, so among them it undoes what was chosen for all."""
     features = candidate.model.features
     familiar = np.quantile(candidate.unexplained(as_share=True), _FAMILIAR)
-    least_novelty = max(features.dictionary.least_novelty, familiar)
+    halfway = max(familiar, 0) ** 0.5  # in logs, from there to a wholly new input
+    least_novelty = max(features.dictionary.least_novelty, halfway)
     dictionary = dataclasses.replace(features.dictionary, least_novelty=least_novelty)
     return candidate.with_model(features=features._replace(dictionary=dictionary))

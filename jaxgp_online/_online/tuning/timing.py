@@ -95,11 +95,18 @@ def _never_falling(cells: np.ndarray, columns: list[int], keys: list[np.ndarray]
     for key in keys:
         order = np.argsort(key, kind="stable")
         steps = np.diff(cells[:, columns][order], axis=0)[np.diff(key[order]) == 0]
-        rise = ~(steps < 0).any(axis=0) & ((steps > 0).sum(axis=0) >= _LEAST_RISES)
-        found = [columns[place] for place in np.flatnonzero(rise)]
-        if found := [each for each in found if _distinct(cells[:, each]) >= _LEAST_TIMES]:
+        rises = (steps > 0).sum(axis=0)
+        places = np.flatnonzero(~(steps < 0).any(axis=0) & (len(steps) >= _LEAST_RISES))
+        found = [columns[j] for j in places if _is_no_chance(rises[j], cells[:, columns[j]])]
+        if found:
             return found
     return []
+
+
+def _is_no_chance(rises: int, cells: np.ndarray) -> bool:
+    """A column with few values, such as some years, need only rise through them all."""
+    count = _distinct(cells)
+    return count >= _LEAST_TIMES and rises >= min(_LEAST_RISES, count - 1)
 
 
 def _distinct(cells: np.ndarray) -> int:

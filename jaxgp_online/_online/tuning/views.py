@@ -10,6 +10,7 @@ from ..._frames.cells import DATE, NUMBER
 from ..model.additive import Lines
 from ..model.model import Model
 from ..model.posterior import Posterior
+from ..model.targets import Logs
 from ..settings import AUTO, ROWS, Settings
 from .candidate import Candidate, prior_model
 from .choice import CLEAR_LEAD, Judge, margin_of_freedom
@@ -35,7 +36,6 @@ _SERIAL_SCORE = 3.5  # in standard errors, at which the order of a stream is wor
 _BEND_NATS = 4.0  # that a bend must gain in likelihood, since it is one more choice
 _NATS_FOR_A_LEAD = 50.0
 _LEAST_ROWS_FOR_AN_INPUT = 4
-_LEAST_LOG_RANGE = 1.5  # a ratio of targets, below which their log is nearly a straight line
 
 
 class Request(NamedTuple):
@@ -164,8 +164,7 @@ class ViewSearch:
             are_numbers[view.time] = False
         warp = Warp.of(cells.inputs, are_numbers)
         views = [view._replace(warp=warp)] if warp else []
-        low, high = cells.targets.min(axis=0), cells.targets.max(axis=0)
-        if not settings.classifies and ((low > 0) & (high > _LEAST_LOG_RANGE * low)).all():
+        if not settings.classifies and Logs.may_suit(cells.targets):
             warp = Warp.of(cells.inputs, are_numbers, logs=True)
             views.append(view._replace(warp=warp, in_logs=True))
         return views
