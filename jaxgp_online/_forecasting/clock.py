@@ -118,6 +118,17 @@ class Clock(NamedTuple):
         steps = (round(self.steps_in(cycle), 9) for cycle in cycles)
         return tuple(period for period in steps if 2 <= period <= span / _LEAST_CYCLES)
 
+    def days(self, cells: np.ndarray) -> np.ndarray | None:
+        """Each time's local date, or None unless the times are dates."""
+        return _days(_local(cells)) if self.kind == DATE else None
+
+    @property
+    def step_days(self) -> float:
+        """The usual length of a step. It is 1 if the times have no known unit."""
+        if self.kind in (DATE, DURATION):
+            return self.step / _DAY
+        return self.step / self.year * YEAR_DAYS if self.year else 1.0
+
     @property
     def _months(self) -> int:
         return round(self.step * 12 / _YEAR)
