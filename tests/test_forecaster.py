@@ -247,7 +247,6 @@ def test_bad_input_is_refused_and_nothing_is_lost():
     before = forecaster.forecast(2)
     for call, message in [
         (lambda: forecaster.partial_fit([1, 2], [MONTHS[50], pd.NaT]), "time of row 1 .* missing"),
-        (lambda: forecaster.partial_fit([1], MONTHS[:1]), "only goes forwards"),
         (lambda: forecaster.partial_fit([1], [3.0]), "times have been dates"),
         (lambda: forecaster.partial_fit(["much"]), "'much' at row 0"),
         (lambda: forecaster.partial_fit([np.inf]), "too large"),

@@ -67,6 +67,5 @@ def find_inputs(
 
 def features(inputs: Inputs, batch: Batch, rows: slice = slice(None)) -> dict[Hashable, Any]:
     return {
-        name: Typed(batch.values[c][rows], batch.kinds[c], c.has_offsets)
-        for name, c in inputs.items()
+        name: Typed(batch.values[c][rows], batch.kinds[c], c.zone) for name, c in inputs.items()
     }

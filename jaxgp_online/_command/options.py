@@ -140,8 +140,22 @@ def _forecast(command: argparse.ArgumentParser) -> None:
     add("--horizon", required=True, type=_count, metavar="N", help="the steps to forecast")
     add("--time", metavar="COLUMN", help="its name, or number from 1 (default: the first of dates)")
     add("--target", metavar="COLUMN", help="the values (default: the last column of numbers)")
-    add("--series", metavar="COLUMN", help="names each row's series, if there are several")
+    add(
+        "--series",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="names each row's series, if there are several; may be repeated",
+    )
     add("--future", metavar="FILE", help="a table of the inputs at the steps to forecast")
+    add("--holidays", metavar="COUNTRY", help="whose holidays may be events, such as DE or DE-BY")
+    add(
+        "--absent",
+        choices=("missing", "zero"),
+        help="what a step with no row means (default: missing)",
+    )
+    add("--backtest", type=_count, metavar="N", help="score forecasts of the last N horizons")
+    add("--jobs", type=_jobs, metavar="N", help="the cores to spread series over; -1 for all")
     add("--model", type=_model_path, metavar="PATH", help="go on from this model, and save it")
     add(
         "--quantiles",
@@ -150,7 +164,7 @@ def _forecast(command: argparse.ArgumentParser) -> None:
         metavar="LEVELS",
         help="such as 0.1,0.9 (default: 0.025,0.5,0.975)",
     )
-    add("--plot", type=_image_path, metavar="PATH", help="draw the past and the forecast")
+    add("--plot", type=_image_path, metavar="PATH", help="draw the forecast, or the backtest")
 
 
 def _roles(command: argparse.ArgumentParser, default: str) -> None:
@@ -181,6 +195,10 @@ def _whole(text: str, least: int = 0) -> int:
 
 def _count(text: str) -> int:
     return _whole(text, 1)
+
+
+def _jobs(text: str) -> int:
+    return -1 if text == "-1" else _count(text)
 
 
 def _levels(text: str) -> list[float]:

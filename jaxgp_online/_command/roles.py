@@ -10,7 +10,7 @@ from jaxgp_online._tables.notes import Note, TableError
 from jaxgp_online._tables.reader import Column, Reader
 
 _MOST_LISTED = 30
-_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_0__")
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
 def find(reader: Reader, wanted: str | None, option: str) -> Column:
@@ -18,7 +18,7 @@ def find(reader: Reader, wanted: str | None, option: str) -> Column:
     columns = reader.columns
     if wanted is None:
         return columns[-1]
-    found = _called(columns, wanted)
+    found = called(columns, wanted)
     if len(found) == 1:
         return found[0]
     if not found and wanted.isdecimal() and 1 <= int(wanted) <= len(columns):
@@ -42,7 +42,7 @@ def choose_inputs(
     """The kind of each other column of a surveyed table. `categories` names some that are text."""
     columns, coded = reader.columns, [find(reader, name, "--category") for name in categories]
     inputs = [column for column in columns if column is not target]
-    for column in [c for c in inputs if _is_index(reader, c) and c not in coded and inputs[1:]]:
+    for column in [c for c in inputs if is_index(reader, c) and c not in coded and inputs[1:]]:
         inputs.remove(column)
         note(f"left out column {column.name!r}: it holds row numbers; to keep it, give it a name")
     kinds = {column: input_kind(column, coded, note) for column in inputs}
@@ -62,7 +62,7 @@ def input_kind(column: Column, categories: Collection[Column], note: Note) -> st
     return as_input(column.kind)
 
 
-def _is_index(reader: Reader, column: Column) -> bool:
+def is_index(reader: Reader, column: Column) -> bool:
     """Whether pandas or R added it. A frame that was filtered or shuffled has any row numbers."""
     is_first = reader.has_header and column is reader.every_column[0] and not column.title
     return column.is_whole and (is_first or bool(_PANDAS_INDEX.fullmatch(column.title)))
@@ -102,7 +102,7 @@ def listed(names: Sequence[str]) -> str:
     return f"{shown} and {more:,} more" if more > 0 else shown
 
 
-def _called(columns: list[Column], name: str) -> list[Column]:
+def called(columns: list[Column], name: str) -> list[Column]:
     exact = [column for column in columns if name in (column.title, column.name)]
     key = name_key(name)
     return exact or [column for column in columns if name_key(column.name) == key]

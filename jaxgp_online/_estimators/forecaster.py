@@ -3,40 +3,32 @@
 import importlib
 import threading
 from collections.abc import Hashable, Sequence
-from datetime import timedelta
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from .._base.blas import one_blas_thread
-from .._base.parameters import warn, whole_number
+from .._base.parameters import one_of, warn, whole_number
 from .._base.rows import Data
-from .._forecasting import records
-from .._forecasting.clock import Clock, shown
 from .._forecasting.series import KEPT_ROWS, Series, Task
 from .._frames.cells import UNKNOWN
 from .._frames.columns import Columns
+from .._frames.zones import NO_ZONE
 from .._storage import upgrades
-from .._storage.records import Node, Record, build, describe
-from . import series_rows
-from .series_rows import COUNTED, UNCHANGED
+from .._storage.records import Node
+from .panel import options
+from .panel.arguments import Arguments
+from .panel.backtest import Plan, Window, backtest
+from .panel.future import Future, read_future
+from .panel.results import Columnar, forecast_columns, stacked
+from .panel.rows import Tables, read_rows
+from .panel.state import Panel, build_panel, describe_panel
+from .panel.times import shown
+from .panel.updates import Tally, learn
 
-MOST_HORIZON, MOST_FORECASTS = 100_000, 20_000_000  # for one series, and for all
-_CHUNK_ROWS, _WILD_GROWTH = 4096, 10
-
-Columnar = dict[str, np.ndarray]
-
-
-class Panel(NamedTuple):
-    """All that a forecaster has learnt, which a call replaces at once."""
-
-    task: Task
-    way: str  # of writing dates, once text has shown it
-    inputs: Columns
-    series: Any  # by name, or in a document a tuple. A lone one's name is None
-
-
-_RECORDS = records.RECORDS | {"Panel": Record.of(Panel, "task way inputs series")}
+OPTIONS = ("periods", "holidays", "absent", "n_jobs")
+_LEVELS = (0.025, 0.5, 0.975)
+_WILD_GROWTH = 10
 
 
 class OnlineGPForecaster:
@@ -45,84 +37,110 @@ class OnlineGPForecaster:
     Args:
         periods: "auto" finds them from the timestamps and the values. Or list them, in steps, such
             as `[7, 365.25]`, or as durations. An empty list means no seasons.
+        holidays: a country's code, such as "DE", or a mapping from dates to names.
+        absent: what a step with no row means: a "missing" value, or "zero".
+        n_jobs: the cores over which joblib spreads the series; -1 is all of them.
 
     Example:
-        forecaster = gp.OnlineGPForecaster().fit(table["sales"], time=table["date"])
+        forecaster = gp.OnlineGPForecaster().fit("sales", time="day", series="shop", data=table)
         future = pd.DataFrame(forecaster.forecast(12))
     """
 
     _panel: Panel
 
-    def __init__(self, periods: Any = "auto") -> None:
+    def __init__(
+        self,
+        periods: Any = "auto",
+        *,
+        holidays: Any = None,
+        absent: str = "missing",
+        n_jobs: int | None = None,
+    ) -> None:
         self.periods = periods
+        self.holidays = holidays
+        self.absent = absent
+        self.n_jobs = n_jobs
 
-    def fit(self, y: Data, time: Data = None, series: Data = None, X: Data = None) -> Self:
+    def fit(
+        self, y: Data, time: Data = None, series: Data = None, X: Data = None, *, data: Data = None
+    ) -> Self:
         """Forget everything, and learn these rows, which may come in any order.
 
         Args:
             y: the values, with NaN for a missing one.
-            time: dates, durations or numbers. By default a pandas index, or else a step a row.
-            series: for a long table of several series, the name of each row's.
-            X: inputs that will be known in advance, such as a price or a holiday.
+            time: dates, durations or numbers. By default a pandas index, or the one column of
+                dates in `data`, or else a step a row.
+            series: for a long table of several series, the name of each row's, in one column or
+                in several.
+            X: inputs that will be known in advance, such as a price or a promotion.
+            data: a table, whose columns and index levels the other arguments may then name.
         """
         with self._lock:
-            self._panel = self._learn(None, y, time, series, X)
+            self._learn(self._blank(), Arguments(y, time, series, X, data))
         return self
 
-    def partial_fit(self, y: Data, time: Data = None, series: Data = None, X: Data = None) -> Self:
-        """Learn more rows, none of which is older than the latest of its series."""
+    def partial_fit(
+        self, y: Data, time: Data = None, series: Data = None, X: Data = None, *, data: Data = None
+    ) -> Self:
+        """Learn more rows. One for a time that its series already has corrects the earlier one."""
         with self._lock:
-            self._panel = self._learn(vars(self).get("_panel"), y, time, series, X)
+            self._learn(self._so_far(), Arguments(y, time, series, X, data))
         return self
 
     def forecast(
-        self, horizon: int, X: Data = None, quantiles: Sequence[float] = (0.025, 0.5, 0.975)
+        self, horizon: int, X: Data = None, quantiles: Sequence[float] = _LEVELS
     ) -> Columnar:
         """The next `horizon` steps of each series, as the columns of a table.
 
-        They are "series" if there are several, "time", "mean", "std", and "q0.5" and the like.
-        `X` has a row for each row of that table, or one for each step that all series share. If
-        its pandas index holds dates, its rows are looked up by those.
+        They are "series" if there are several, or each key under its own name; "time", "mean",
+        "std"; and "q0.5" and the like. `X` is joined by the time and series that it has, as columns
+        or index levels. Without those, it has a row for each row of the result, or for each step.
         """
-        horizon, levels = _checked_horizon(self, horizon), _checked_levels(quantiles)
-        panel = self._panel
-        count = horizon * len(panel.series)
-        inputs = series_rows.read_known_inputs(X, panel.inputs, count)[0]
-        ahead = times_ahead(self, horizon)
-        wanted = np.concatenate([*ahead.values()])
-        inputs = series_rows.matched(inputs, X, wanted, panel.task, panel.way)
-        if len(inputs) not in (horizon, count):
-            raise ValueError(
-                f"X has {len(inputs)} rows, but needs one for each of the {horizon} step(s)"
-                + f", or {count}: those of each series in turn" * (count > horizon)
-                + "."
-            )
-        inputs = inputs.reshape(len(inputs) // horizon, horizon, -1)
-        names, tables = ["mean", "std", *(f"q{level!r}" for level in levels.tolist())], []
-        with one_blas_thread():
-            for index, one in enumerate(panel.series.values()):
-                cells = np.column_stack([times := ahead[one.name], inputs[index % len(inputs)]])
-                chunks = (cells[i : i + _CHUNK_ROWS] for i in range(0, horizon, _CHUNK_ROWS))
-                values = np.hstack([one.forecast(chunk, levels) for chunk in chunks])
-                tables.append({"time": times, **dict(zip(names, values, strict=True))})
-        _warn_of_doubts(panel, inputs, tables)
-        return _stacked(panel, tables)
+        levels = options.read_levels(quantiles)
+        future = self._future(horizon, X)
+        return stacked(future.panel, forecasts_at(future, levels))
+
+    def backtest(
+        self,
+        y: Data,
+        time: Data = None,
+        series: Data = None,
+        X: Data = None,
+        data: Data = None,
+        horizon: int = 12,
+        windows: int = 3,
+        step: int | None = None,
+        *,
+        quantiles: Sequence[float] = _LEVELS,
+    ) -> Columnar:
+        """What `fit` and `forecast` would have said at earlier cutoffs. It learns nothing.
+
+        The result has `forecast`'s columns, with "cutoff", the last time that was learnt, and "y",
+        the true value. The rows are given as for `fit`.
+
+        Args:
+            horizon: the steps in each window. The last window ends at a series' last value.
+            windows: the number of cutoffs in each series.
+            step: the rows from one cutoff to the next. By default, the horizon.
+            quantiles: as for `forecast`.
+        """
+        arguments = Arguments(y, time, series, X, data)
+        panel, _, found = windows_of(self, arguments, horizon, windows, step, quantiles)
+        return stacked(panel, [w.columns for w in found], [w.name for w in found])
 
     def components(self) -> Columnar:
         """The kept values as a sum: "trend", "period_12" and the like, "inputs" and "rest"."""
-        _check_fitted(self)
-        panel = self._panel
+        panel = self._fitted()
         with one_blas_thread():
             parts = [(one.kept.rows.inputs, one.components()) for one in panel.series.values()]
-        table = _stacked(panel, [{"time": cells[:, 0], **columns} for cells, columns in parts])
+        table = stacked(panel, [{"time": cells[:, 0], **columns} for cells, columns in parts])
         table["rest"] = table.pop("rest")
         return table
 
     @property
     def periods_(self) -> Any:
         """In steps, shortest first. For several series, a dict of those by name."""
-        _check_fitted(self)
-        series = self._panel.series
+        series = self._fitted().series
         found = {name: list(one.fit.periods if one.fit else ()) for name, one in series.items()}
         return found.get(None, found)
 
@@ -134,21 +152,43 @@ class OnlineGPForecaster:
             raise ImportError("`as_river` needs river: run `pip install river`.") from error
         return adapter.RiverForecaster.wrapping(self)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """For scikit-learn's `clone`. Its base class would take longer to load than most fits."""
-        return {"periods": self.periods}
+    # scikit-learn's base class has these methods, but it would take longer to load than most fits.
 
-    def __repr__(self) -> str:
-        return f"OnlineGPForecaster(periods={self.periods!r})"
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, by name."""
+        return {name: getattr(self, name) for name in OPTIONS}
+
+    def set_params(self, **params: Any) -> Self:
+        """`n_jobs` takes effect at once, and the others at the next `fit`."""
+        if unknown := sorted(params.keys() - set(OPTIONS)):
+            raise ValueError(f"Invalid parameter {unknown[0]!r}. The parameters are {OPTIONS}.")
+        for name, value in params.items():
+            setattr(self, name, value)
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_panel" in vars(self)
 
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=True))
+
+    def __repr__(self) -> str:
+        usual = OnlineGPForecaster().get_params()
+        given = [
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if name == "periods" or repr(value) != repr(usual[name])
+        ]
+        return f"OnlineGPForecaster({', '.join(given)})"
+
     def __getstate__(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "_lock"}
-        return fields | {"_panel": (_described(fields.get("_panel")), upgrades.VERSION)}
+        return fields | {"_panel": (describe_panel(fields.get("_panel")), upgrades.VERSION)}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
+        OnlineGPForecaster.__init__(self)  # for the options that an older pickle lacks
         vars(self).update(fields)
         _restore(self, upgrades.upgrade(*vars(self).pop("_panel")))
 
@@ -156,101 +196,78 @@ class OnlineGPForecaster:
     def _lock(self) -> "threading.RLock":
         return vars(self).get("_lock") or vars(self).setdefault("_lock", threading.RLock())
 
-    def _learn(self, old: Panel | None, y: Data, time: Data, series: Data, X: Data) -> Panel:
-        values, periods = series_rows.read_values(y), series_rows.read_periods(self.periods)
-        kind, zone, way = (*old.task[:2], old.way) if old else (UNKNOWN, "", "")
-        if time is None and kind != COUNTED:
-            time = series_rows.own_times(y)
-        if time is not None and kind == COUNTED:
-            raise ValueError("The earlier rows had no time. Leave out `time`, or `fit` anew.")
-        times = np.zeros(len(values))
-        if time is not None:
-            times, kind, way = series_rows.read_times(time, kind, way)
-            zone = zone or series_rows.zone_of(time)
-        inputs, columns = series_rows.read_known_inputs(X, old and old.inputs, len(values))
-        task = Task(COUNTED if kind == UNKNOWN else kind, zone, columns.kinds, periods)
-        inputs = inputs if time is None else series_rows.matched(inputs, X, times, task, way)
-        groups: dict[Hashable, np.ndarray] = (
-            {None: np.arange(len(values))} if series is None else series_rows.read_groups(series)
-        )
-        counts = {"time": len(times), "X": len(inputs), "series": sum(map(len, groups.values()))}
-        for argument, count in counts.items():
-            if count != len(values):
-                raise ValueError(
-                    f"y has {len(values)} rows but {argument} has {count}. Give one each."
-                )
-        known = dict(old.series) if old else {}
-        if old and (None in known) != (series is None):
-            remedy = "Leave out `series`" if None in known else "Name each row's in `series`"
-            raise ValueError(f"Every call must name the series, or none. {remedy}, or `fit` anew.")
-        if not old and len(values) > 1 and np.isnan(values).all():
-            raise ValueError("Every value of y is missing. Give at least one.")
-        if old and old.task.periods != periods:
-            raise ValueError("periods has changed since the first rows. Restore it, or `fit` anew.")
-        table, tables = np.column_stack([times, inputs, values]), {}
-        for name, rows in groups.items():
-            if name not in known:
-                # A series of one row takes its step from the longest.
-                longest = max(groups.values(), key=len) if len(rows) == 1 else rows
-                model = next(iter(known.values()), None)
-                clock = model.clock if model else Clock.of(times[longest], task.time_kind)
-                known[name] = Series.empty(name, 1 + columns.width, clock)
-            tables[name] = _in_order(known[name], task, table[rows], time is not None)
-        with one_blas_thread():
-            known |= {name: known[name].learn(task, rows) for name, rows in tables.items()}
-        if (
-            not old
-            and series is None
-            and len(np.unique(times)) * 2 <= len(times) > 8
-            and time is not None
-        ):
-            warn(
-                "Most times repeat. If these rows hold several series, name each row's in `series`."
+    def _blank(self) -> Panel:
+        """A panel that has the options, and no series yet."""
+        task = Task(UNKNOWN, NO_ZONE, (), options.read_periods(self.periods))
+        absent = one_of("absent", self.absent, options.ABSENT)
+        return Panel(task, "", Columns.of(0, ()), {}, absent=absent)
+
+    def _so_far(self) -> Panel:
+        blank = self._blank()
+        panel = vars(self).get("_panel", blank)
+        first, now = ({"periods": p.task.periods, "absent": p.absent} for p in (panel, blank))
+        if changed := [name for name in first if first[name] != now[name]]:
+            raise ValueError(
+                f"{changed[0]} has changed since the first rows. Restore it, or `fit` anew."
             )
-        return Panel(task, way, columns, known)
+        return panel
+
+    def _fitted(self) -> Panel:
+        if not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError("This forecaster has learnt nothing yet. Call `fit` first.")
+        return self._panel
+
+    def _learn(self, panel: Panel, arguments: Arguments, skips_old: bool = False) -> Tally:
+        n_jobs = options.read_jobs(self.n_jobs)
+        self._panel, tally = learn(*read_rows(panel, arguments), n_jobs, skips_old)
+        return tally
+
+    def _future(self, horizon: int, X: Data) -> Future:
+        future = read_future(self._fitted(), horizon, X)
+        if future.skip:
+            warn(future.skip)
+        return future
 
 
-def _check_fitted(forecaster: OnlineGPForecaster) -> None:
-    if not forecaster.__sklearn_is_fitted__():
-        from sklearn.exceptions import NotFittedError
-
-        raise NotFittedError("This forecaster has learnt nothing yet. Call `fit` first.")
-
-
-def _in_order(one: Series, task: Task, table: np.ndarray, is_timed: bool) -> np.ndarray:
-    if not is_timed:
-        if not one.seen and task.time_kind != COUNTED:
-            raise ValueError(f"The series {one.name!r} is new, so its rows need a `time`.")
-        last = one.last if one.seen else np.array([-1.0])
-        table[:, 0] = one.clock.following(last, len(table), task.zone)
-        return table
-    table = table[np.lexsort(table.T[::-1])]
-    if one.seen and table[0, 0] < one.last[0]:
-        early, latest = shown(np.r_[table[0, 0], one.last], *task[:2])
-        where = "" if one.name is None else f" of the series {one.name!r}"
-        raise ValueError(
-            f"The time {early} is before the latest one{where}, {latest}. `partial_fit` only goes "
-            f"forwards: leave out the older rows, or `fit` on all of them. {UNCHANGED}"
-        )
-    return table
+def forecasts_at(future: Future, levels: np.ndarray) -> list[Columnar]:
+    """A table for each series."""
+    pairs = zip(future.panel.series.values(), future.cells, strict=True)
+    with one_blas_thread():
+        tables = [forecast_columns(one, cells, levels) for one, cells in pairs]
+    _warn_of_doubts(future.panel, future.cells[..., 1:], tables)
+    return tables
 
 
-def _checked_horizon(forecaster: OnlineGPForecaster, horizon: int) -> int:
-    _check_fitted(forecaster)
-    horizon = whole_number("horizon", horizon)
-    most = min(MOST_HORIZON, MOST_FORECASTS // len(forecaster._panel.series))
-    if horizon > most:
-        raise ValueError(f"horizon is {horizon:,} steps, but the limit is {most:,}. Shorten it.")
-    return horizon
+def forecast_of(
+    forecaster: OnlineGPForecaster, name: Hashable, horizon: int, X: Data, levels: Sequence[float]
+) -> tuple[Hashable, Columnar]:
+    """The name and the forecast of one series, which is the first if `name` is None."""
+    panel, cells, _ = forecaster._future(horizon, X)
+    names = list(panel.series)
+    name = names[0] if name is None else name
+    if name not in names:
+        raise ValueError(f"No series is called {name!r}. Give a name such as {names[0]!r}.")
+    alone = Future(panel._replace(series={name: panel.series[name]}), cells[[names.index(name)]])
+    (table,) = forecasts_at(alone, np.array(levels))
+    return name, table | {"time": shown(table["time"], panel.task.time_kind, panel.task.zone)}
 
 
-def _checked_levels(quantiles: Sequence[float]) -> np.ndarray:
-    levels = np.atleast_1d(quantiles)
-    if levels.ndim > 1 or levels.dtype.kind != "f" or not ((levels > 0) & (levels < 1)).all():
-        raise ValueError(
-            f"quantiles must lie between 0 and 1, as in [0.1, 0.9]; got {quantiles!r}."
-        )
-    return levels.astype(float)
+def windows_of(
+    forecaster: OnlineGPForecaster,
+    arguments: Arguments,
+    horizon: int,
+    windows: int,
+    step: int | None,
+    quantiles: Sequence[float],
+) -> tuple[Panel, Tables, list[Window]]:
+    """A backtest's windows, with the rows that they were cut from."""
+    windows, levels = whole_number("windows", windows), options.read_levels(quantiles)
+    horizon, n_jobs = options.read_horizon(horizon, 1), options.read_jobs(forecaster.n_jobs)
+    step = horizon if step is None else whole_number("step", step)
+    panel, tables = read_rows(forecaster._blank(), arguments)
+    return panel, tables, backtest(panel, tables, Plan(horizon, windows, step, levels), n_jobs)
 
 
 def _warn_of_doubts(panel: Panel, inputs: np.ndarray, tables: list[Columnar]) -> None:
@@ -289,46 +306,25 @@ def _numeric(one: Series) -> np.ndarray:
     return one.inputs.columns[np.isnan(one.inputs.codes)]
 
 
-def _stacked(panel: Panel, tables: list[Columnar]) -> Columnar:
-    """A column that a series lacks, such as another's period, is 0 in its rows."""
-    counts = [len(table["time"]) for table in tables]
-    whole = {
-        name: np.concatenate(
-            [t.get(name, np.zeros(n)) for t, n in zip(tables, counts, strict=True)]
-        )
-        for name in dict.fromkeys(name for table in tables for name in table)
-    }
-    whole["time"] = shown(whole["time"], *panel.task[:2])
-    if None in panel.series:
-        return whole
-    are_alike = set(map(type, panel.series)) in ({int}, {float})
-    return {
-        "series": np.array(list(panel.series), None if are_alike else object).repeat(counts),
-        **whole,
-    }
-
-
-def _described(panel: Panel | None) -> Node:
-    return describe(panel and panel._replace(series=tuple(panel.series.values())), _RECORDS)
-
-
 def _restore(forecaster: OnlineGPForecaster, document: Node) -> None:
-    if (panel := build(document, _RECORDS)) is not None:
-        forecaster._panel = panel._replace(series={one.name: one for one in panel.series})
+    if (panel := build_panel(document)) is not None:
+        forecaster._panel = panel
 
 
 def describe_forecaster(forecaster: OnlineGPForecaster) -> Node:
-    periods, panel = series_rows.read_periods(forecaster.periods), vars(forecaster).get("_panel")
-    return {"type": "OnlineGPForecaster", "periods": periods, "learnt": _described(panel)}
+    blank = forecaster._blank()
+    return {
+        "type": "OnlineGPForecaster",
+        "periods": blank.task.periods,
+        "absent": blank.absent,
+        "n_jobs": options.read_jobs(forecaster.n_jobs),
+        "learnt": describe_panel(vars(forecaster).get("_panel")),
+    }
 
 
 def build_forecaster(document: Node) -> OnlineGPForecaster:
-    forecaster = OnlineGPForecaster()
-    if document["periods"] is not None:
-        forecaster.periods = [
-            timedelta(seconds=size) if is_duration else size
-            for size, is_duration in document["periods"]
-        ]
+    periods = options.given_periods(document["periods"])
+    forecaster = OnlineGPForecaster(periods, absent=document["absent"], n_jobs=document["n_jobs"])
     _restore(forecaster, document["learnt"])
     return forecaster
 
@@ -337,26 +333,3 @@ def past_of(forecaster: OnlineGPForecaster, name: Hashable) -> tuple[np.ndarray,
     """The times and values of a series' newest rows."""
     rows = forecaster._panel.series[name].kept.take(slice(-KEPT_ROWS, None)).rows
     return shown(rows.inputs[:, 0].copy(), *forecaster._panel.task[:2]), rows.targets[:, 0]
-
-
-def inputs_of(forecaster: OnlineGPForecaster) -> dict[Any, str]:
-    columns = forecaster._panel.inputs
-    return dict(zip(columns.keys, columns.kinds, strict=True))
-
-
-def times_ahead(forecaster: OnlineGPForecaster, horizon: int) -> dict[Hashable, np.ndarray]:
-    """As cells, for each series."""
-    horizon, (task, *_, series) = _checked_horizon(forecaster, horizon), forecaster._panel
-    return {name: one.clock.following(one.last, horizon, task.zone) for name, one in series.items()}
-
-
-def is_new(forecaster: OnlineGPForecaster, time: Data, series: Data) -> np.ndarray:
-    """Which rows are later than the latest of their series."""
-    panel = vars(forecaster).get("_panel")
-    times = series_rows.read_times(time, UNKNOWN, "")[0]
-    latest = np.full(len(times), -np.inf)
-    groups = {None: slice(None)} if series is None else series_rows.read_groups(series)
-    for name, rows in groups.items():
-        if panel and name in panel.series:
-            latest[rows] = panel.series[name].last[0]
-    return times > latest

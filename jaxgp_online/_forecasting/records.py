@@ -1,8 +1,7 @@
 """The names that a forecaster's parts have in a file or a pickle."""
 
-from .._storage.parts import PARTS
 from .._storage.records import Record
-from .clock import Clock
+from .clock_records import CLOCK_RECORDS
 from .inputs import Inputs
 from .kalman import Belief
 from .prior import Prior
@@ -10,10 +9,9 @@ from .series import Series, Task
 from .tuning import Fit
 from .views import Demand, Scale, View
 
-RECORDS = PARTS | {
+RECORDS = CLOCK_RECORDS | {
     "SeriesTask": Record.of(Task, "time_kind zone input_kinds periods"),
     "Series": Record.of(Series, "name kept clock seen schedule inputs fit"),
-    "Clock": Record.of(Clock, "kind origin step year day_of_month slots shuns_weekends"),
     "SeriesInputs": Record.of(Inputs, "columns codes centres scales"),
     "SeriesFit": Record.of(Fit, "views fence tracker demand floor"),
     "View": Record.of(View, "scale prior belief weight"),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base.rows import Rows
+from .._frames.zones import Zone
 from .._history.kept import BLOCK_ROWS, Kept
 from .._history.schedule import Schedule, rows_to_block_end
 from .._history.scoring import Errors
@@ -27,7 +28,7 @@ class Task(NamedTuple):
     """What all the series of a forecaster share."""
 
     time_kind: str
-    zone: str
+    zone: Zone
     input_kinds: tuple[str, ...]
     periods: tuple[tuple[float, bool], ...] | None  # each with whether it is in seconds
 
@@ -106,7 +107,9 @@ class Series(NamedTuple):
         self = self._thinned()
         rows, schedule = self.kept.rows, self.schedule.tuned(self.seen)
         times, known = rows.inputs[:, 0].copy(), ~np.isnan(rows.targets[:, 0])
-        clock = Clock.of(times[-KEPT_ROWS:], task.time_kind) if np.ptp(times) else self.clock
+        clock = self.clock
+        if np.ptp(times):
+            clock = Clock.of(times[-KEPT_ROWS:], task.time_kind, task.zone)
         inputs = Inputs.of(rows.inputs[known, 1:], task.input_kinds)
         self = self._replace(clock=clock, inputs=inputs, schedule=schedule)
         if not known.any():

@@ -62,6 +62,10 @@ def read_inputs(estimator: Any, X: Data, learnt: Columns | None) -> tuple[Data, 
         checked = validate_data(checker, values, **options)
         parts = list((values if np.ma.isMA(values) else checked).T)
         return _read(parts, learnt or Columns.of(len(parts), ()), "X")
+    if learnt and any(key not in named for key in learnt.keys):
+        # An older model may have taken a stored index for an input.
+        stored = named_columns(X, has_index=True) or {}
+        named |= {key: stored[key] for key in learnt.keys if key in stored}
     lengths = set(map(_length, named.values()))
     if len(lengths) != 1 or not lengths.pop():
         raise ValueError(

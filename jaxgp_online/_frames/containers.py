@@ -1,5 +1,6 @@
 """Taking any container apart: a table into columns, and a column into plain values."""
 
+import re
 import sys
 from collections.abc import Hashable, Mapping
 from numbers import Real
@@ -13,17 +14,22 @@ from .._base.rows import Data
 from . import times
 from .text import CATEGORY, DATE, DURATION, NUMBER, UNKNOWN
 
+STORED_INDEX = re.compile(r"__index_level_\d+__")  # Arrow's name for a level that has none
+
 
 class Typed(NamedTuple):
     """A column: floats if its kind is a number or a time, and otherwise objects."""
 
     values: np.ndarray
     kind: str
-    has_offsets: bool = False  # whether timestamps from a file were written with any
+    zone: str | None = None  # of timestamps from a file: its name, or "" if they only had offsets
 
 
-def named_columns(table: Data) -> dict[Hashable, Data] | None:
-    """The columns of a frame, of a dict or of a list of dicts. None for anything else."""
+def named_columns(table: Data, has_index: bool = False) -> dict[Hashable, Data] | None:
+    """The columns of a frame, of a dict or of a list of dicts. None for anything else.
+
+    Those in which Arrow has stored a pandas index are left out, unless it `has_index`.
+    """
     if isinstance(table, list) and table and isinstance(table[0], Mapping):
         keys = dict.fromkeys(key for row in table for key in row)
         return {key: [row.get(key) for row in table] for key in keys}
@@ -42,8 +48,11 @@ def named_columns(table: Data) -> dict[Hashable, Data] | None:
     named: dict[Hashable, Data] = {
         s.name if isinstance(s.name, Real) else str(s.name): s for s in frame.iter_columns()
     }
-    named.pop("__index_level_0__", None)  # the row numbers that Arrow keeps of a pandas frame
-    return named
+    return {
+        label: column
+        for label, column in named.items()
+        if has_index or not STORED_INDEX.fullmatch(str(label))
+    }
 
 
 def as_series(column: Data) -> Data:

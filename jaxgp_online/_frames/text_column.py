@@ -40,7 +40,7 @@ class TextColumn:
         self.ways, self._points_may_group, self._last_year = ways, points_may_group, last_year
         self.doubts: dict[str, tuple[int, str]] = {}  # the first cell that fits both ways
         self.counts: dict[str, float] = Counter()  # type: ignore[assignment]
-        self.has_offsets = False  # from UTC, in its timestamps
+        self.zone: str | None = None  # of its timestamps: a name, or "" once one has an offset
         self._dependent: set[str] = set()
         self._currencies: set[str] = set()
         self._earliest, self._latest = np.inf, -np.inf
@@ -124,7 +124,8 @@ class TextColumn:
     def _dates(self, texts: Sequence[str], places: Places, order: str) -> np.ndarray:
         last_year = self._last_year or text.LAST_YEAR
         moments = [text.moment(cell, order, last_year) for cell in texts]
-        self.has_offsets |= any(moment and moment.tzinfo for moment in moments)
+        if self.zone is None and any(moment and moment.tzinfo for moment in moments):
+            self.zone = ""
         values = times.of_moments(moments)
         for row, cell in enumerate(() if self._last_year else texts):
             if not cell[:4].isdigit() and not _FULL_YEAR.match(cell):

@@ -41,6 +41,7 @@ class Column(TextColumn):
         super().__init__({k: w for k, w in ways.items() if w}, points_may_group, spelling.last_year)
         self.title, self.name = title, name  # The file's title may be empty, or not its alone.
         self.is_blank, self.is_whole, self.is_categorical, self.text_example = True, True, False, ""
+        self.first_text = ""  # of the cells that hold no number, date or gap
 
     def add(self, texts: Sequence[str], places: Places) -> None:
         super().add(texts, places)
@@ -48,6 +49,7 @@ class Column(TextColumn):
         self.is_whole = self.is_whole and all(map(str.isdecimal, texts))
         if not self.text_example and self.counts.keys() - {NUMBER, DATE}:
             row = list(map(is_text, texts)).index(True)
+            self.first_text = texts[row]
             self.text_example = f"{texts[row][:40]!r} on line {places[row]}"
 
     def fault(self, line: int, cell: str, problem: str) -> TableError:
@@ -176,6 +178,7 @@ def _parquet(path: str, spelling: Spelling) -> tuple[list[Column], int, Iterator
         column.is_categorical = dtype in (nw.Categorical, nw.Enum)
         if dtype.is_numeric():
             column.ways[NUMBER] = "."
+        column.zone = getattr(dtype, "time_zone", None)
 
     def numbered(done: int = 0) -> Iterator:
         for cells in chunks:

@@ -34,18 +34,15 @@ def forecast(
         level: the probability inside the band.
         ax: the axes to draw on.
     """
-    from .._estimators.forecaster import OnlineGPForecaster, past_of  # it imports scikit-learn
+    from .._estimators.forecaster import OnlineGPForecaster, forecast_of, past_of
 
     if not isinstance(forecaster, OnlineGPForecaster):
         raise TypeError(f"Expected an OnlineGPForecaster, but got {type(forecaster).__name__}.")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, but got {level!r}.")
-    table = forecaster.forecast(horizon, X, ((1 - level) / 2, 0.5, (1 + level) / 2))
-    names = table.pop("series", np.full(horizon, None))
-    series = names[0] if series is None else series
-    if not (rows := names == series).any():
-        raise ValueError(f"No series is called {series!r}. Give a name such as {names[0]!r}.")
-    times, _, _, low, median, high = (column[rows] for column in table.values())
+    levels = (1 - level) / 2, 0.5, (1 + level) / 2
+    series, table = forecast_of(forecaster, series, horizon, X, levels)
+    times, _, _, low, median, high = table.values()
     past = (a[-max(_LEAST_PAST, _PAST_HORIZONS * horizon) :] for a in past_of(forecaster, series))
     ax = ax or plt.gca()
     ax.plot(*map(_on_axis, past), color="0.35", lw=1, label="data")

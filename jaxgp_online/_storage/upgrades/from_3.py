@@ -14,6 +14,7 @@ from ..._frames.zones import Zone
 from ..parts import PARTS
 from ..records import Node, Rules, build, describe
 from .links import labels_from
+from .panels import PANEL_RULES
 from .pending import with_pending_learnt
 
 _USUAL_NEIGHBOURS = 32
@@ -145,4 +146,4 @@ def _dictionary(state: Node) -> tuple[np.ndarray, ...]:
     return points, new, np.linalg.solve(new.T, coefficients * persistence[:, None]), root
 
 
-RULES: Rules = {"Columns": _columns_from_3, "Learnt": _learnt_from_3}
+RULES: Rules = {"Columns": _columns_from_3, "Learnt": _learnt_from_3} | PANEL_RULES

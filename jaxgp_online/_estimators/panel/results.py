@@ -1,0 +1,56 @@
+"""Each series' results, as the columns of one long table."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from ..._forecasting.series import Series
+from .names import parts_of
+from .state import Panel
+from .times import shown
+
+_CHUNK_ROWS = 4096
+_TIME_COLUMNS = ("cutoff", "time")
+_RESERVED = {*_TIME_COLUMNS, "y", "mean", "std", "trend", "inputs", "rest", "name", "effect"}
+
+Columnar = dict[str, np.ndarray]
+
+
+def forecast_columns(one: Series, cells: np.ndarray, levels: np.ndarray) -> Columnar:
+    """At rows of a time and inputs."""
+    names = ["mean", "std", *(f"q{level!r}" for level in levels.tolist())]
+    chunks = (cells[start : start + _CHUNK_ROWS] for start in range(0, len(cells), _CHUNK_ROWS))
+    values = np.hstack([one.forecast(chunk, levels) for chunk in chunks])
+    return {"time": cells[:, 0], **dict(zip(names, values, strict=True))}
+
+
+def stacked(panel: Panel, tables: list[Columnar], names: Sequence | None = None) -> Columnar:
+    """A table for each of the `names`, which are by default all of the panel's series.
+
+    A column that a series lacks, such as another's period, is 0 in its rows.
+    """
+    counts = [len(next(iter(table.values()))) for table in tables]
+    whole = {}
+    for label in dict.fromkeys(label for table in tables for label in table):
+        pairs = zip(tables, counts, strict=True)
+        whole[label] = np.concatenate([table.get(label, np.zeros(n)) for table, n in pairs])
+        if label in _TIME_COLUMNS:
+            whole[label] = shown(whole[label], panel.task.time_kind, panel.task.zone)
+    keys = _key_columns(panel, list(panel.series) if names is None else names)
+    return {label: column.repeat(counts) for label, column in keys.items()} | whole
+
+
+def check_key_labels(labels: tuple[Hashable, ...]) -> None:
+    if len(labels) > 1 and (taken := [label for label in labels if label in _RESERVED]):
+        raise ValueError(f"The results have their own column {taken[0]!r}, so rename that key.")
+
+
+def _key_columns(panel: Panel, names: Sequence[Hashable]) -> Columnar:
+    labels = ("series",) if len(panel.labels.keys) == 1 else panel.labels.keys
+    columns = {}
+    for place, label in enumerate(labels):
+        values = [parts_of(name)[place] for name in names]
+        types = set(map(type, values))
+        is_native = types in ({float}, {bool}) or (types == {int} and max(map(abs, values)) < 2**63)
+        columns[str(label)] = np.array(values, None if is_native else object)
+    return columns
