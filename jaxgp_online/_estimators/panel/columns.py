@@ -24,7 +24,8 @@ class Frame(NamedTuple):
         """None if its columns have no names."""
         if (columns := named_columns(table, has_index=True)) is None:
             return None
-        about = getattr(getattr(table, "schema", None), "pandas_metadata", None) or {}
+        is_arrow = hasattr(table, "replace_schema_metadata")
+        about = (is_arrow and table.schema.pandas_metadata) or {}
         stored = about.get("index_columns", ())
         labels = [label for label in columns if label in stored or is_unnamed(label)]
         levels = {label: columns.pop(label) for label in labels}

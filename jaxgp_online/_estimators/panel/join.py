@@ -8,7 +8,6 @@ import numpy as np
 from ..._base.rows import Data
 from ..._frames.cells import DATE, DURATION, NUMBER
 from ..._frames.columns import Columns, read_inputs
-from ..._frames.containers import named_columns
 from .columns import Frame, is_unnamed
 from .names import Groups, known_as, of_series, parts_of, read_groups, spelling, values_of
 from .state import UNCHANGED, Labels
@@ -77,9 +76,11 @@ def read_input_table(X: Data, wanted: Wanted, count: int) -> InputTable:
     if X is None:
         _check_presence(learnt, has_inputs=False)
         return InputTable(np.zeros((count, 0)), Columns.of(0, ()), None, wanted.format, None)
-    if named_columns(X) is None and np.ndim(X) == 1:
+    frame = Frame.of(X)
+    if frame is None and np.ndim(X) == 1:
         X = X.to_frame() if hasattr(X, "to_frame") else [[value] for value in X]
-    if (frame := Frame.of(X)) is None:
+        frame = Frame.of(X)
+    if frame is None:
         _check_presence(learnt, has_inputs=True)
         if learnt and np.shape(X)[1:] != (learnt.width,):
             raise ValueError(f"X must have {learnt.width} column(s), but has shape {np.shape(X)}.")

@@ -56,7 +56,9 @@ class Monthly(NamedTuple):
     anchors: tuple[Anchor, ...]
     time_of_day: float
 
-    is_regular = True  # type: ignore[misc]
+    @property
+    def is_regular(self) -> bool:
+        return True
 
     @classmethod
     def of(cls, readings: np.ndarray) -> "Monthly | None":
@@ -135,7 +137,8 @@ def _one_a_month(anchor: Anchor, months: np.ndarray) -> tuple[int, int, tuple[An
 
 def _several_a_month(are_hits: np.ndarray, months: int, some_month: np.ndarray) -> tuple:
     """Anchors that between them hit nearly all rows, each of them in most months."""
-    anchors, are_left = [], np.ones(are_hits.shape[1], bool)
+    anchors: list[Anchor] = []
+    are_left = np.ones(are_hits.shape[1], bool)
     while len(anchors) < _MOST_ANCHORS:
         counts = are_hits[:, are_left].sum(axis=1)
         best = np.argmax(counts * np.where(_ARE_PLAIN, 1, _NEARLY_ALL))

@@ -28,7 +28,9 @@ class Weekly(NamedTuple):
     slots: np.ndarray  # in seconds from the start of a cycle
     are_open: np.ndarray  # whether each slot still has rows
 
-    is_regular = True  # type: ignore[misc]
+    @property
+    def is_regular(self) -> bool:
+        return True
 
     @classmethod
     def of(cls, readings: np.ndarray, step: float) -> "Weekly | None":
