@@ -46,7 +46,7 @@ def test_its_filter_smoother_and_evidence_are_dense_algebra():
     t, z = np.sort(np.random.default_rng(0).uniform(0, 200, 300)), noise(300)
     prior = Prior.of(t, (7.0,), 1)._replace(shifts=((90.0, 2.0),), vector=noise(10, 1))
     system, features = System.of(prior), prior.features(t, noise((300, 1), 2))
-    grams = [term.gram(features, abs(t[:, None] - t)) for term in system.terms]
+    grams = [term.gram(features, term.decay(abs(t[:, None] - t))) for term in system.terms]
     inverse = np.linalg.inv(covariance := sum(grams) + system.noise * np.eye(300))
     valid = np.ones(300, bool)
     blocks = system.filter(Belief.empty(0.0, features.shape[1]), t, features, z, valid)[1]

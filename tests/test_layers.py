@@ -20,6 +20,7 @@ LAYERS = [
     "_frames",
     "_features",
     "_history",
+    "_calendar",
     "_storage",
     "_online",
     "_forecasting",

@@ -28,7 +28,6 @@ from .panel.updates import Tally, learn
 
 OPTIONS = ("periods", "holidays", "absent", "n_jobs")
 _LEVELS = (0.025, 0.5, 0.975)
-_WILD_GROWTH = 10
 
 
 class OnlineGPForecaster:
@@ -129,13 +128,23 @@ class OnlineGPForecaster:
         return stacked(panel, [w.columns for w in found], [w.name for w in found])
 
     def components(self) -> Columnar:
-        """The kept values as a sum: "trend", "period_12" and the like, "inputs" and "rest"."""
+        """The kept values as a sum: "trend", "period_12", "cycle", "inputs", "events", "rest"."""
         panel = self._fitted()
         with one_blas_thread():
             parts = [(one.kept.rows.inputs, one.components()) for one in panel.series.values()]
         table = stacked(panel, [{"time": cells[:, 0], **columns} for cells, columns in parts])
         table["rest"] = table.pop("rest")
         return table
+
+    @property
+    def events_(self) -> Columnar:
+        """The calendar events that it has found: each one's "name", and its mean "effect"."""
+        panel, tables = self._fitted(), []
+        for one in panel.series.values():
+            events = dict(one.events())
+            effects = np.array(list(events.values()), float)
+            tables.append({"name": np.array(list(events), object), "effect": effects})
+        return stacked(panel, tables)
 
     @property
     def periods_(self) -> Any:
@@ -273,37 +282,12 @@ def windows_of(
 def _warn_of_doubts(panel: Panel, inputs: np.ndarray, tables: list[Columnar]) -> None:
     doubts: dict[str, list[Hashable]] = {}
     for index, (one, table) in enumerate(zip(panel.series.values(), tables, strict=True)):
-        cells, doubt = inputs[index % len(inputs)], None
-        if not (one.fit and one.inputs):
-            doubt = "There are no values yet, so the forecast is NaN"
-        elif one.seen < 3:
-            doubt = "Under three rows show neither a step nor a spread, so both are guesses"
-        elif len(one.standstill):
-            doubt = (
-                "The latest values have stopped at one number. The median stays there, and the "
-                "interval allows for a return. If a sensor is stuck, make those values NaN"
-            )
-        elif len(one.doubted):
-            doubt = (
-                "The latest value is left out as an outlier. Three that miss alike show a new "
-                "level, unless they repeat what seems a sentinel"
-            )
-        elif one.inputs.unknown(cells).any() or np.isnan(cells[:, _numeric(one)]).any():
-            doubt = "X has values that are missing or were never learnt; they count as the average"
-        elif one.first_varies(cells):
-            doubt = "X changes an input that has never varied, so its effect is unknown"
-        elif np.abs(table["mean"]).max() > _WILD_GROWTH * np.nanmax(abs(one.values)) > 0:
-            doubt = f"The forecast passes {_WILD_GROWTH} times the largest value, if a trend lasts"
+        doubt = one.doubt(inputs[index % len(inputs)], table["mean"])
         if doubt:
             doubts.setdefault(doubt, []).append(one.name)
     for doubt, names in doubts.items():
         where = f" ({len(names):,} series, such as {names[0]!r})" * (names[0] is not None)
         warn(f"{doubt}{where}.")
-
-
-def _numeric(one: Series) -> np.ndarray:
-    assert one.inputs
-    return one.inputs.columns[np.isnan(one.inputs.codes)]
 
 
 def _restore(forecaster: OnlineGPForecaster, document: Node) -> None:

@@ -4,24 +4,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._base.rows import Field
 from .._frames.cells import CATEGORY
+from .._history.outliers import input_bounds
 
 _MOST_CATEGORIES = 32  # of one column; the rarer ones have no effect
 
 
 class Inputs(NamedTuple):
-    """A number is one feature, and each common category another. A missing number is the usual."""
+    """A number is one feature, and each common category another."""
 
     columns: np.ndarray  # of each feature
     codes: np.ndarray  # of its category, or NaN
     centres: np.ndarray
     scales: np.ndarray
+    low: Field = -np.inf  # for each column, the bounds beyond which a number is not believed
+    high: Field = np.inf
 
     @classmethod
     def of(cls, cells: np.ndarray, kinds: tuple[str, ...]) -> "Inputs":
+        low, high = input_bounds(cells, np.array([kind != CATEGORY for kind in kinds], bool))
         features = []
         for index, (column, kind) in enumerate(zip(cells.T, kinds, strict=True)):
-            known = column[~np.isnan(column)]
+            known = column[(column >= low[index]) & (column <= high[index])]
             if kind == CATEGORY:
                 codes, counts = np.unique(known, return_counts=True)
                 for j in np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]:
@@ -31,8 +36,8 @@ class Inputs(NamedTuple):
                 # One that has not varied yet may still, by a share of its size.
                 scale = known.std() if np.ptp(known) else abs(known[0]) / 10 or 0.1
                 features.append([index, np.nan, known.mean(), scale])
-        columns, *rest = np.reshape(features, (-1, 4)).T
-        return cls(columns.astype(int), *rest)
+        columns, codes, centres, scales = np.reshape(features, (-1, 4)).T
+        return cls(columns.astype(int), codes, centres, scales, low, high)
 
     @property
     def has_room(self) -> bool:
@@ -40,11 +45,23 @@ class Inputs(NamedTuple):
         return bool(np.bincount(self.columns, minlength=1).max() < _MOST_CATEGORIES)
 
     def features(self, cells: np.ndarray) -> np.ndarray:
-        own = cells[:, self.columns]
-        values = np.where(np.isnan(self.codes), own, own == self.codes)
-        return np.nan_to_num((values - self.centres) / self.scales)
+        """NaN where a value is missing or never learnt, and infinite where it is not believed."""
+        own, is_number = cells[:, self.columns], np.isnan(self.codes)
+        values = (np.where(is_number, own, own == self.codes) - self.centres) / self.scales
+        # Where a column's categories have left rows over, such as blank ones, "none" is learnt.
+        shares = np.bincount(self.columns, self.centres, cells.shape[1])
+        is_lacking = ~self._matches(cells) & (shares > 1 - 1e-9)
+        values[is_lacking[:, self.columns] & ~is_number] = np.nan
+        values[self._beyond(cells)[:, self.columns]] = np.inf
+        return values
 
     def unknown(self, cells: np.ndarray) -> np.ndarray:
-        """Which cells hold a value that has no feature."""
+        """Which cells hold a value that has no feature, or is not believed."""
+        return ~np.isnan(cells) & ~self._matches(cells) | self._beyond(cells)
+
+    def _matches(self, cells: np.ndarray) -> np.ndarray:
         matches = np.isnan(self.codes) | (cells[:, self.columns] == self.codes)
-        return ~np.isnan(cells) & ~(matches @ (self.columns[:, None] == np.arange(cells.shape[1])))
+        return matches @ (self.columns[:, None] == np.arange(cells.shape[1]))
+
+    def _beyond(self, cells: np.ndarray) -> np.ndarray:
+        return (cells < self.low) | (cells > self.high)

@@ -32,6 +32,22 @@ def with_found(times: np.ndarray, values: np.ndarray, known: tuple[float, ...]) 
     return tuple(sorted(found))
 
 
+def is_usual(period: float) -> bool:
+    """Whether some calendar gives it."""
+    return period in _USUAL
+
+
+def remainder(times: np.ndarray, values: np.ndarray, periods: tuple) -> np.ndarray | None:
+    """The standardised values less a parabola and these seasons, or None if they leave nothing."""
+    seasons = [waves(times, period, harmonics_of(period, periods)) for period in periods]
+    parabola = np.vander((times - times[0]) / (np.ptp(times) + 1) - 0.5, 3)
+    design = np.column_stack([parabola, *seasons])
+    ridge = 1e-9 * len(times) * np.eye(design.shape[1])
+    z = (values - values.mean()) / (values.std() or 1)
+    z -= design @ np.linalg.solve(design.T @ design + ridge, z @ design)
+    return None if z @ z < 1e-8 * len(z) or len(z) < design.shape[1] + 4 else z
+
+
 def _covers(long: float, short: float) -> bool:
     count = round(long / short)
     most = _LEAST_DAY if short < _LEAST_DAY else _WEEK - 1
@@ -85,15 +101,9 @@ def _evidence(
     times: np.ndarray, values: np.ndarray, found: tuple, span: int
 ) -> tuple[np.ndarray, np.ndarray, int] | None:
     """On a fine grid: a wave's log Bayes factor, its power over the background, and the size."""
-    counts = [harmonics_of(period, found) for period in found]
-    design = np.column_stack(
-        [np.vander(times / span - 0.5, 3), *map(waves, [times] * len(found), found, counts)]
-    )
-    ridge = 1e-9 * len(times) * np.eye(design.shape[1])
-    z = (values - values.mean()) / (values.std() or 1)
-    z -= design @ np.linalg.solve(design.T @ design + ridge, z @ design)
-    if z @ z < 1e-8 * len(z) or len(z) < design.shape[1] + 4:
+    if (z := remainder(times, values, found)) is None:
         return None
+    counts = [harmonics_of(period, found) for period in found]
     # Taking off what each row owes to the one before flattens the spectrum, so it leaks less.
     memory = np.clip(z[1:] @ z[:-1] / (z @ z), 0, 0.98)
     z[1:] -= memory * z[:-1]

@@ -1,27 +1,29 @@
 """One series on a stream: rows in blocks, a review after each, and a tuning when one is due."""
 
-import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._base.rows import Rows
+from .._calendar.days import Dates
 from .._frames.zones import Zone
 from .._history.kept import BLOCK_ROWS, Kept
 from .._history.schedule import Schedule, rows_to_block_end
-from .._history.scoring import Errors
 from .._history.table import Table
-from . import shocks
+from . import stills
 from .clock import Clock
+from .components import components_of
+from .fit import Fit, Present
+from .holidays import Holidays
 from .inputs import Inputs
-from .kalman import System
-from .tuning import Fit, errors_of, scored_by, tune
-from .views import Past, stopped
+from .tuning import Brief, tune
+from .views import Past
 
 KEPT_ROWS = 8192  # the newest, and as many again sampled from all
-_PUZZLING_RUNS = (8, 64)  # of outliers, at which a tuning judges them at once
-_MOST_SHIFTS = 16  # between tunings, since each adds a state
+_PUZZLING_RUNS = (stills.LEAST_ROWS, 8, 64)  # of suspects, which a tuning then judges at once
+_WEEK_SECONDS = 7 * 86_400
+_WILD_GROWTH = 10
 
 
 class Task(NamedTuple):
@@ -31,6 +33,7 @@ class Task(NamedTuple):
     zone: Zone
     input_kinds: tuple[str, ...]
     periods: tuple[tuple[float, bool], ...] | None  # each with whether it is in seconds
+    holidays: Holidays | None = None
 
 
 class Series(NamedTuple):
@@ -57,29 +60,6 @@ class Series(NamedTuple):
         return self.kept.table.values[:, self.kept.width]
 
     @property
-    def doubted(self) -> np.ndarray:
-        """The places in `kept` of the latest values, if those are being left out as outliers."""
-        rows = self.kept.take(slice(-BLOCK_ROWS, None)).rows
-        known = np.flatnonzero(~np.isnan(rows.targets[:, 0]))
-        after = known[known > np.max(known[rows.valid[known]], initial=-1)]
-        return after + len(self.kept.lots) - rows.length
-
-    @property
-    def standstill(self) -> np.ndarray:
-        """The places in `kept` of the latest values, if it has stopped at one.
-
-        Either the run is too long for this series, or the fit found enough of it to be outliers.
-        """
-        if np.ptp(self.values[-2:]) > 0 or np.isnan(self.values).all():
-            return np.zeros(0, int)
-        places = np.flatnonzero(~np.isnan(self.values))
-        y, valid = self.values[places], self.kept.rows.valid[places]
-        is_stop = (still := shocks.still_rows(y, valid)) and (
-            np.sum(~valid[-still:]) >= shocks.SHIFT_ROWS or shocks.has_stopped(y, still)
-        )
-        return places[-still:] if is_stop else places[:0]
-
-    @property
     def _room(self) -> int:
         return rows_to_block_end(self.seen - self.schedule.start)
 
@@ -99,9 +79,7 @@ class Series(NamedTuple):
             if count == room:
                 self = self._reviewed()
                 self = self.tuned(task) if self.schedule.tuning_is_due(self.seen, None) else self
-        if len(stop := self.standstill) and self.kept.take(stop).rows.valid.any():
-            return self.tuned(task)
-        return self
+        return self.tuned(task) if self._has_just_stopped() else self
 
     def tuned(self, task: Task) -> "Series":
         self = self._thinned()
@@ -114,68 +92,130 @@ class Series(NamedTuple):
         self = self._replace(clock=clock, inputs=inputs, schedule=schedule)
         if not known.any():
             return self._replace(fit=None)
-        # What came before a launch says nothing of the rest, which is tuned as a new stream is.
-        places, y = np.flatnonzero(known), rows.targets[known, 0]
-        if idle := shocks.idle_rows(y):
-            self = self._replace(schedule=schedule._replace(start=int(rows.numbers[places[idle]])))
-            known[places[:idle]] = not shocks.has_launched(y, idle)
-        if len(stop := self.standstill) and known[: stop[0]].any():
-            known[stop] = False
-        past = self._past(rows).take(known)
-        if task.periods is None:
-            periods = clock.calendar(past.times[-1] - past.times[0] + 1)
-        else:
-            periods = _in_steps(task.periods, clock)
-        fit, valid = tune(past, self.kept.lots[known], periods, task.periods is None)
+        past = self._past(rows._replace(valid=known)).take(known)
+        fit, valid = tune(past, self._brief(task, past))
         known[known] = valid
-        return self._replace(fit=fit, kept=Kept.of(rows._replace(valid=known), self.kept.lots))
+        # What came before a launch says nothing of the rest, which is tuned as a new stream is.
+        idle = stills.runs_of(past.y)[1][0]
+        if stills.LEAST_ROWS <= idle < len(valid):
+            schedule = schedule._replace(start=int(rows.numbers[~np.isnan(rows.targets[:, 0])][idle]))
+        kept = Kept.of(rows._replace(valid=known), self.kept.lots)
+        return self._replace(fit=fit, kept=kept, schedule=schedule)
 
     def forecast(self, cells: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """The mean, the deviation and the quantiles, at rows of a time and inputs."""
-        if not (fit := self.fit):
+        if not self.fit:
             return np.full((2 + len(levels), len(cells)), np.nan)
-        times, inputs = self._placed(cells)
-        described = functools.partial(fit.described, times, inputs, self.seen - self.schedule.start)
-        if not len(stop := self.standstill):
-            return described(levels[:, None])
-        since = self._past(self.kept.take(stop).rows)
-        ages = (times - since.times[0] + 1) / (np.ptp(since.times) + 1)
-        return stopped(described, levels[:, None], since.y[0], ages)
+        return self.fit.outlook(self._later(cells), self._present()).described(levels)
 
-    def first_varies(self, inputs: np.ndarray) -> bool:
-        """Whether these rows change an input that has had one value."""
+    def sample(self, cells: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """So many joint paths through such rows, in columns."""
+        if not self.fit:
+            return np.full((len(cells), count), np.nan)
+        future = self._later(cells)
+        scores = self.fit.scores(future, count, rng)
+        return self.fit.outlook(future, self._present()).paths(scores, rng).T
+
+    def events(self) -> list[tuple[str, float]]:
+        """Each one's name and mean effect, from the largest on."""
+        if not self.fit:
+            return []
+        calendar, is_weekly = self.fit.calendar, 6 < self.clock.step_days < 8
+        names = [event.name(is_weekly) for event in calendar.events]
+        return sorted(zip(names, calendar.sizes, strict=True), key=lambda pair: -abs(pair[1]))
+
+    def components(self) -> dict[str, np.ndarray]:
+        """Of the kept rows."""
+        past = self._past(self.kept.rows)
+        return components_of(self.fit, past) if self.fit else {"trend": past.y, "rest": past.y}
+
+    def doubt(self, inputs: np.ndarray, means: np.ndarray) -> str | None:
+        """What the user should hear of a forecast with these inputs and means."""
+        if not (self.fit and self.inputs):
+            return "There are no values yet, so the forecast is NaN"
+        if self.seen < 3:
+            return "Under three rows show neither a step nor a spread, so both are guesses"
+        present = self._present()
+        if present.is_stop:
+            return (
+                "The latest values have stopped at one number. The interval allows both for that "
+                "to last and for a return. If a sensor is stuck, make those values NaN"
+            )
+        if len(present.odd.y):
+            return (
+                "The latest value is left out as an outlier. Three that miss alike show a new "
+                "level, unless they repeat what seems a sentinel"
+            )
+        if self.inputs.unknown(inputs).any() or np.isnan(self.inputs.features(inputs)).any():
+            return (
+                "X has values that are missing or were never learnt. They count as the average, "
+                "and widen the interval"
+            )
+        if self._first_varies(inputs):
+            return "X changes an input that has never varied, so its effect is unknown"
+        if np.abs(means).max() > _WILD_GROWTH * np.nanmax(np.abs(self.values)) > 0:
+            return f"The forecast passes {_WILD_GROWTH} times the largest value, if a trend lasts"
+        return None
+
+    def _first_varies(self, inputs: np.ndarray) -> bool:
         earlier = self.kept.table.values[:, 1 : self.kept.width]
         low, high = np.fmin.reduce(earlier), np.fmax.reduce(earlier)
         return bool(np.any((low == high) & (abs(inputs - low) > 0)))
 
-    def components(self) -> dict[str, np.ndarray]:
-        """Of the kept rows. They add up to the values, also where the seasons multiply."""
-        past = self._past(self.kept.rows)
-        if not self.fit:
-            return {"trend": past.y, "rest": past.y}
-        view, y = self.fit.views[0].restarted(past.times[0]), past.y
-        valid, system = past.valid & ~np.isnan(y), System.of(view.prior)
-        blocks = view.after(past.times, past.inputs, np.nan_to_num(y), valid)[1]
-        features = view.prior.features(past.times, past.inputs)
-        shares = system.smoothed(blocks, past.times, features, system.diagnose(blocks, valid)[0])
-        names = ["trend", *(f"period_{period:g}" for period in self.fit.periods)]
-        names += ["inputs"] * bool(past.inputs.size)
-        # A level that forgets within a fraction of a season is no trend.
-        parts = view.prior.parts()
-        parts[(parts == 0) & (system.rates * max(self.fit.periods, default=4) > 4)] = -1
-        totals = view.scale.restored(np.cumsum(shares @ (parts[:, None] == range(len(names))), 1))
-        columns = np.diff(np.column_stack([totals, y]), prepend=0).T
-        return dict(zip([*names, "rest"], columns, strict=True))
+    def _brief(self, task: Task, past: Past) -> Brief:
+        if task.periods is None:
+            periods = self.clock.calendar(past.times[-1] - past.times[0] + 1)
+        else:
+            periods = _in_steps(task.periods, self.clock)
+        if not past.dates:
+            return Brief(periods, task.periods is None, [], 0.0)
+        days = past.dates.first[0], past.dates.last[-1]
+        holidays = task.holidays.events(*days) if task.holidays else []
+        return Brief(periods, task.periods is None, holidays, self.clock.steps_in(_WEEK_SECONDS))
 
-    def _placed(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        assert self.inputs and self.fit
-        times = np.maximum(self.clock.positions(cells[:, 0].copy()), self.fit.views[0].belief.time)
-        return times, self.inputs.features(cells[:, 1:])
+    def _present(self) -> Present:
+        assert self.fit
+        table, width = self.kept.table.values, self.kept.width
+        count, seen = BLOCK_ROWS, self.seen - self.schedule.start
+        while not table[-count:, -2].any() and count < len(table):  # none of them is valid
+            count *= 4
+        rows = self.kept.take(slice(-count, None)).rows
+        if rows.valid[-1]:
+            last = self._past(rows.take(slice(-1, None)))
+            return Present(float(last.times[0]), seen, last.take(slice(0)), False)
+        past = self._past(rows).take(~np.isnan(rows.targets[:, 0]))
+        left_out = past.take(slice(np.flatnonzero(np.r_[True, past.valid])[-1], None))
+        are_events = self.fit.calendar.owners(left_out.dates, len(left_out.y)) >= 0
+        odd = left_out.take(~are_events)
+        if len(odd.y) <= are_events.sum():  # a closing may well run over by a few days
+            odd = odd.take(slice(0))
+        start = stills.runs_of(odd.y)[0][-1] if len(odd.y) else 0
+        usual = table[table[:, -2] > 0, width]
+        is_stop = len(odd.y) - start >= stills.LEAST_ROWS and stills.is_plausible(odd.y[-1], usual)
+        return Present(float(past.times[-1]), seen, odd.take(slice(start * is_stop, None)), bool(is_stop))
+
+    def _has_just_stopped(self) -> bool:
+        """Whether the last rows, some of which it has learnt, now prove to be a stop."""
+        last = self.kept.take(slice(-stills.LEAST_ROWS, None)).rows
+        if not self.fit or not last.valid.any() or np.ptp(last.targets) != 0:
+            return False
+        past = self._past(self.kept.rows).take(~np.isnan(self.values))
+        found = stills.still_rows(past.times, past.y, self.fit.periods)
+        return bool(found[-1] or stills.completed(~past.valid, past.y)[-stills.LEAST_ROWS :].all())
 
     def _past(self, rows: Rows) -> Past:
         assert self.inputs
-        times = self.clock.positions(rows.inputs[:, 0].copy())
-        return Past(times, self.inputs.features(rows.inputs[:, 1:]), rows.targets[:, 0], rows.valid)
+        cells = rows.inputs[:, 0].copy()
+        days = self.clock.days(cells)
+        dates = None if days is None else Dates.of(days, self.clock.step_days)
+        inputs = self.inputs.features(rows.inputs[:, 1:])
+        return Past(self.clock.positions(cells), inputs, rows.targets[:, 0], rows.valid, dates)
+
+    def _later(self, cells: np.ndarray, y: np.ndarray | None = None) -> Past:
+        """Rows that come after those that it has learnt."""
+        assert self.fit
+        rows = self._past(Rows.of(cells, (np.zeros(len(cells)) if y is None else y)[:, None]))
+        return rows._replace(times=np.maximum(rows.times, self.fit.views[0].belief.time))
 
     def _keeping(self, table: np.ndarray, valid: np.ndarray | bool) -> "Series":
         numbers, weighted = self.seen + np.arange(len(table)), np.c_[table, np.ones(len(table))]
@@ -190,56 +230,27 @@ class Series(NamedTuple):
     def _advanced(self, table: np.ndarray) -> tuple["Series", int, bool]:
         """After the rows up to the first suspect; their number; and whether to tune at once."""
         assert self.fit
-        known = np.flatnonzero(~np.isnan(table[:, -1]))
-        if not len(known):
-            return self._keeping(table, False), len(table), False
-        fit, errors = self._filtered(self.fit, table[known])
-        rows = Rows.of(table[known, :0], table[known, -1:])
-        suspects = self.fit.fence.suspects(rows, Errors(*np.array(errors)[..., None]))
-        if len(stop := self.standstill):
-            suspects[0] |= table[known[0], -1] == self.values[stop[-1]]
-        if not suspects.any():
-            is_outdated = not self.fit.admits(table[known, -1])
-            return self._keeping(table, True)._replace(fit=fit), len(table), is_outdated
-        if first := int(known[suspects.argmax()]):
-            before = known[known < first]
-            fit = self._filtered(self.fit, table[before])[0] if len(before) else self.fit
-            is_outdated = not self.fit.admits(table[before, -1])
-            return self._keeping(table[:first], True)._replace(fit=fit), first, is_outdated
-        self = self._keeping(table[:1], False)
-        self = self._shifted() if len(self.doubted) >= shocks.SHIFT_ROWS else self
-        return self, 1, len(self.doubted) in _PUZZLING_RUNS
-
-    def _filtered(self, fit: Fit, table: np.ndarray) -> tuple[Fit, Errors]:
-        rows = *self._placed(table[:, :-1]), table[:, -1], np.ones(len(table), bool)
-        views, blocks = zip(*(view.after(*rows) for view in fit.views), strict=True)
-        errors, tracker = list(map(errors_of, blocks)), fit.tracker
-        tracker = tracker._replace(
-            scored=tracker.scored.extended(scored_by(errors)),
-            errors=tracker.errors.extended(errors[0].scores[:, None]),
-        )
-        return fit._replace(views=views, tracker=tracker), errors[0]
-
-    def _shifted(self) -> "Series":
-        """Outliers in a row that miss alike are a new level, unless they are one stuck value."""
-        assert self.fit
-        places, fit = self.doubted[-shocks.SHIFT_ROWS :], self.fit
-        table = self.kept.table.values[places, :-4]
-        (times, inputs), y = self._placed(table[:, :-1]), table[:, -1]
-        misses = [v.scale.standardised(y) - v.predict(times, inputs)[0] for v in fit.views]
-        size, is_full = misses[0].mean(), len(fit.views[0].prior.shifts) >= _MOST_SHIFTS
-        if np.ptp(misses[0]) > abs(size) or not np.ptp(y) or is_full or not fit.admits(y):
-            return self
-        views = (
-            v.shifted(times[0], miss.mean()) for v, miss in zip(fit.views, misses, strict=True)
-        )
-        rows = self.kept.rows
-        rows.valid[places] = True
-        return self._replace(
-            fit=self._filtered(fit._replace(views=tuple(views)), table)[0],
-            kept=Kept.of(rows, self.kept.lots),
-            schedule=self.schedule._replace(is_stale=True),
-        )
+        rows = self._later(table[:, :-1], table[:, -1])
+        is_known = ~np.isnan(rows.y)
+        rows = rows.where(is_known & (self.fit.calendar.owners(rows.dates, len(table)) < 0))
+        if not rows.valid.any():
+            is_outdated = not self.fit.bounds.hold(rows.y[is_known])
+            return self._keeping(table, False), len(table), is_outdated
+        fit, errors = self.fit.after(rows.take(rows.valid))
+        suspects = np.zeros(len(table), bool)
+        suspects[rows.valid] = self.fit.suspects(errors)
+        if (present := self._present()).is_stop:
+            suspects[rows.valid.argmax()] |= rows.y[rows.valid][0] == present.odd.y[-1]
+        count = int(suspects.argmax()) if suspects.any() else len(table)
+        if not count:
+            schedule = self.schedule._replace(is_stale=True)
+            self = self._keeping(table[:1], False)._replace(schedule=schedule)
+            return self, 1, len(self._present().odd.y) in _PUZZLING_RUNS
+        if count < len(table):
+            rows = rows.take(slice(count))
+            fit = self.fit.after(rows.take(rows.valid))[0] if rows.valid.any() else self.fit
+        is_outdated = not self.fit.admits(rows.y[rows.valid])
+        return self._keeping(table[:count], rows.valid)._replace(fit=fit), count, is_outdated
 
     def _reviewed(self) -> "Series":
         """At the end of a block: the intervals' width, events for the schedule, and room."""

@@ -1,110 +1,245 @@
-"""From a series' kept rows to all that forecasting needs, as a pure function."""
+"""From a series' kept rows to all that forecasting needs, as a pure function.
+
+The GP learns the ordinary rows alone. Those that would spoil a fit are set apart before it. Then
+fits and searches for departures take turns, until the search changes little.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .._history.outliers import Fence
-from .._history.scoring import Errors
+from .._calendar.catalogue import COARSE
+from .._calendar.days import Misses, usual_values
+from .._calendar.names import Event
+from .._calendar.search import events_in
 from .._history.tracker import MOST_SCORED, Tracker
-from . import shocks
-from .kalman import Belief, Block, System
-from .periods import with_found
+from .cycles import cycle_in
+from .departures import Departures, Survey, departures_in, first_guess
+from .effects import Calendar, pooled
+from .episodes import Episodes
+from .fit import Fit, scored_by
+from .kalman import Block
+from .laws import Bounds, Demand
+from .periods import is_usual, with_found
 from .prior import Prior
-from .search import Sample, climb
-from .views import Demand, Past, Scale, View, blended
+from .search import Sample
+from .spread import Profile, Tails
+from .stills import still_rows
+from .views import Past, View
+from .weighing import prior_with_cycle, scales_for, tuned_views, with_shifts
 
-_ROUNDS, _MOST_SHIFTS = 4, 8
-_MATERIAL_SHARE = 0.1  # of the squared errors, for new verdicts on outliers to need a new search
+_ROUNDS = 4
+_MATERIAL_SHARE = 0.1  # of the squared errors, for new departures to need a new search
 _COMMON_ZEROS, _FORESEEN_SHARE = 0.03, 0.75
-# Growth seldom stays exponential, so the plain view keeps its half until logs lead by about this
-# log likelihood a row. Logs, whose trend is the bolder, give way to a small lead in all.
-_CLEAR_ROW_LEAD, _CLEAR_LEAD = 2.0, 12.0
-_LEAST_WEIGHT = 0.05
-_FEW_ROWS = 64  # whose errors may widen the intervals, but not narrow them
-_CANCELLED = 0.25  # of the variance, times a second view's weight: their errors partly cancel
-_NO_BELIEF = Belief.empty(0.0, 0)
+_LEAST_SHIFT_SCORE = 9.0  # squared, once the rows around it are clean
+_LEAST_EVENT_DAYS = 56  # that the rows must span, unless holidays are given
 
 
-class Fit(NamedTuple):
-    views: tuple[View, ...]  # the first judges rows
-    fence: Fence  # in its standardised units
-    tracker: Tracker  # whose outputs are the views
-    demand: Demand | None
-    floor: float
+class Brief(NamedTuple):
+    """What is known of a series before its values are."""
 
-    @property
-    def periods(self) -> tuple[float, ...]:
-        return self.views[0].prior.periods
+    periods: tuple[float, ...]
+    finds_periods: bool  # besides those
+    holidays: list[Event]
+    week: float  # in steps, if the rows have dates
 
-    def described(
-        self, times: np.ndarray, inputs: np.ndarray, seen: int, levels: np.ndarray
-    ) -> np.ndarray:
-        """The mean, the deviation and the quantiles. `levels` has a column, or one for each row."""
-        if self.demand:  # whose errors are too far from normal for the tracker's factor
-            scale, (mean, variance) = self.views[0].scale, self.views[0].predict(times, inputs)
-            return self.demand.described(scale.restored(mean), variance * scale.spread**2, levels)
-        share, moments = 1 - _CANCELLED * (1 - self.views[0].weight), []
-        for view, factor in zip(self.views, self.tracker.calibration, strict=True):
-            mean, variance = view.predict(times, inputs)
-            moments.append((mean, variance * max(share * factor, seen < _FEW_ROWS)))
-        return blended(self.views, moments, levels, self.floor)
-
-    def admits(self, y: np.ndarray) -> bool:
-        """Whether it can describe these values. One that has seen no spread cannot."""
-        if np.isinf(self.fence.spread[0]) and (y != self.views[0].scale.centre).any():
-            return False
-        return all(((y >= self.floor) & view.scale.supports(y)).all() for view in self.views)
+    def routines(self, periods: tuple[float, ...]) -> tuple[float, ...]:
+        """The periods in which a closing is a season. One in a year of days is an event."""
+        return tuple(each for each in periods if self.week < 1 or each < 50 * self.week)
 
 
-def tune(past: Past, lots: np.ndarray, periods: tuple, finds: bool) -> tuple[Fit, np.ndarray]:
-    """The fit, and which rows are not outliers. If it `finds` periods, it adds to those given."""
-    times, inputs, y, _ = past = past._replace(valid=~shocks.gross_outliers(past, periods))
-    calm = y.clip(y[past.valid].min(), y[past.valid].max())
-    if finds:
-        periods = with_found(times, np.log(calm) if calm.min() > 0 else calm, periods)
-    is_demand = calm.min() == 0 < calm.max() and _has_chance_zeros(times, y, periods)
-    prior = Prior.of(times, periods, inputs.shape[1])
-    for _ in range(_ROUNDS):
-        views = _searched(prior, past, lots, takes_logs=not is_demand)
-        views[0], left_out = _with_shifts(views[0], past, _MOST_SHIFTS * (not is_demand))
-        amounts = y / views[0].scale.spread if is_demand else None
-        are_out, fence = shocks.outliers_in(past, left_out, periods, amounts)
-        are_changed, past = are_out == past.valid, past._replace(valid=~are_out)
-        has_shifted, prior = len(views[0].prior.shifts) > len(prior.shifts), views[0].prior
-        if not has_shifted and left_out.scores[are_changed].sum() < _MATERIAL_SHARE * len(y):
+class Findings(NamedTuple):
+    """Why rows are not ordinary."""
+
+    settled: np.ndarray  # those that no fit need judge: gross outliers, and runs of one value
+    calendar: Calendar
+    departures: Departures
+
+    def are_events(self, past: Past) -> np.ndarray:
+        return self.calendar.owners(past.dates, len(past.y)) >= 0
+
+    def eligible(self, past: Past) -> np.ndarray:
+        return ~self.settled & ~self.are_events(past)
+
+    def applied(self, past: Past) -> Past:
+        return past.where(self.eligible(past) & ~self.departures.rows)
+
+
+def tune(past: Past, brief: Brief) -> tuple[Fit, np.ndarray]:
+    """The fit, and which rows it has learnt."""
+    findings, periods, reach = _first_findings(past, brief)
+    past = findings.applied(past)
+    is_demand = _has_chance_zeros(past, periods)
+    prior = Prior.of(past.times[np.argmax(past.valid) :], periods, past.inputs.shape[1])
+    sample = Sample.of(prior, past.times, past.valid)
+    is_material = True
+    for turn in range(_ROUNDS + 1):
+        shifts = findings.departures.shifts
+        if is_material:
+            scales = scales_for(past.y[past.valid], is_demand)
+            views, loss = tuned_views(scales, prior, past, sample.where(past.valid), shifts)
+            if not turn and (rival := _cycle(views[0], loss, past, sample, brief)):
+                views, loss = tuned_views(scales, rival, past, sample.where(past.valid), shifts)
+            prior = views[0].prior
+        survey = _surveyed(with_shifts(views[0], past, shifts, rescales=False), past)
+        if turn == _ROUNDS:
             break
-    # The last verdicts came after the last search, and the other view may not suit them.
-    views = [views[0]._replace(weight=1.0)] if has_shifted else views
-    past = past._replace(valid=past.valid & np.all([v.scale.supports(y) for v in views], axis=0))
-    errors = []
-    for index, view in enumerate(views):
-        views[index], blocks = view.restarted(times[0]).after(*past)
-        errors.append(errors_of(blocks))
-    # The first rows are predicted by the prior alone, and say nothing of the intervals.
-    telling = past.valid & (np.arange(len(y)) >= min(min(periods, default=0) + 2, len(y) // 2))
-    scored = scored_by(errors)[telling][-MOST_SCORED:]
+        revised = _revised(findings, survey, brief, is_demand, seeks_events=turn <= 1)
+        supported = np.all([view.scale.supports(past.y) for view in views], axis=0)
+        changed = revised.applied(past).valid != past.valid
+        has_shifted = revised.departures.shifts != shifts
+        if not (has_shifted or changed.any()) or (turn > 1 and not is_material):
+            break
+        findings, past = revised, revised.applied(past)
+        scores = survey.diagnosis.left_out.scores[changed].sum()
+        is_material = has_shifted or scores > _MATERIAL_SHARE * len(past.y)
+        is_material |= bool((past.valid & ~supported).any())
+    fit = _finished(survey, views, findings, is_demand)
+    if is_demand:
+        fit = fit._replace(fence=fit.fence._replace(reach=np.full((2, 1), reach / views[0].scale.spread)))
+    return fit, past.valid
+
+
+def _first_findings(past: Past, brief: Brief) -> tuple[Findings, tuple[float, ...], float]:
+    """With the periods, and how far from the median a gross outlier lies."""
+    suspects = first_guess(past, brief.periods)
+    periods = _periods(past, past.valid, ~suspects[0], brief)
+    stills = still_rows(past.times, past.y, brief.routines(periods))
+    doubted, gross, reach = first_guess(past.where(~stills), periods) if stills.any() else suspects
+    findings = Findings(stills | gross, Calendar(), Departures(doubted))
+    if past.dates and _may_have_events(past, brief):
+        events = [pooled(brief.holidays)] if brief.holidays and brief.week >= 2 else []
+        if past.dates.pace != COARSE:
+            phases = np.rint(past.times % brief.week) % round(brief.week)
+            usual = usual_values(past.y, phases, ~findings.settled)
+            events += _events(past, usual, brief)
+        findings = findings._replace(calendar=Calendar().with_events(events, past.dates))
+    eligible = findings.eligible(past)
+    if not (eligible & ~doubted).any():
+        return Findings(gross, Calendar(), Departures(doubted)), periods, reach
+    if (eligible != ~gross).any():
+        periods = _periods(past, eligible, ~doubted, brief)
+    return findings, periods, reach
+
+
+def _periods(past: Past, rows: np.ndarray, calm: np.ndarray, brief: Brief) -> tuple[float, ...]:
+    """From these `rows`, whose values are held within those of the `calm` ones."""
+    if not brief.finds_periods:
+        return brief.periods
+    times, y = past.times[rows], past.y[rows].clip(past.y[calm].min(), past.y[calm].max())
+    known = tuple(period for period in brief.periods if 1.25 * period <= np.ptp(times) + 1)
+    return with_found(times, np.log(y) if y.min() > 0 else y, known)
+
+
+def _may_have_events(past: Past, brief: Brief) -> bool:
+    return bool(past.dates and (brief.holidays or np.ptp(past.dates.first) >= _LEAST_EVENT_DAYS))
+
+
+def _events(past: Past, usual: np.ndarray, brief: Brief) -> list[Event]:
+    assert past.dates
+    misses = Misses.of(past.dates, past.y, usual)
+    return events_in(misses, brief.holidays) if misses else []
+
+
+def _cycle(view: View, loss: float, past: Past, sample: Sample, brief: Brief) -> Prior | None:
+    """A period that the values alone have suggested may be such a cycle, and no season."""
+    prior, ordinary = view.prior, past.take(past.valid)
+    firm = tuple(each for each in prior.periods if each in brief.periods or is_usual(each))
+    if not (period := cycle_in(ordinary.times, view.z(ordinary), firm)):
+        return None
+    if firm != prior.periods:
+        prior = Prior.of(past.times[np.argmax(past.valid) :], firm, prior.inputs)
+    return prior_with_cycle(view, loss, prior.with_cycle(period), past, sample.where(past.valid))
+
+
+def _surveyed(view: View, past: Past) -> Survey:
+    survey = Survey.of(view, past)
+    return survey._replace(view=_profiled(survey.view, past, survey.blocks))
+
+
+def _profiled(view: View, past: Past, blocks: list[Block]) -> View:
+    """By the errors one step ahead, and by those from before each block, which are further."""
+    near = np.concatenate([block.errors.scores for block in blocks])
+    far = np.concatenate([blocks[0].errors.scores, *(each.far_errors.scores for each in blocks[1:])])
+    rows = _telling(past, view.prior.periods)
+    profile = Profile.of(past.times[rows], (near + far)[rows], view.prior.periods)
+    return view._replace(profile=profile)
+
+
+def _telling(past: Past, periods: tuple[float, ...]) -> np.ndarray:
+    """The first rows are predicted by the prior alone, and say nothing of the intervals."""
+    counts = np.cumsum(past.valid)
+    return past.valid & (counts > min(min(periods, default=0) + 2, counts[-1] // 2))
+
+
+def _revised(
+    findings: Findings, survey: Survey, brief: Brief, is_demand: bool, seeks_events: bool
+) -> Findings:
+    past, calendar = survey.past, findings.calendar
+    if past.dates and _may_have_events(past, brief):
+        usual, deviations = survey.usual
+        calendar = calendar.fitted(past.dates, past.y, usual, deviations)
+        findings = findings._replace(calendar=calendar)
+    if not is_demand:  # whose sales would all be departures from its zeros
+        eligible = findings.eligible(past) & survey.view.scale.supports(past.y)
+        departures = departures_in(survey, eligible, findings.departures)
+        departures = departures._replace(rows=departures.rows | findings.eligible(past) & ~eligible)
+        findings = findings._replace(departures=departures)
+    if past.dates and _may_have_events(past, brief) and seeks_events and past.dates.step >= 1:
+        # Beside a departure that is still in the fit, every row seems to miss.
+        is_near = np.convolve(findings.departures.rows & past.valid, np.ones(5), "same")[: len(usual)] > 0
+        is_clear = ~findings.are_events(past) & ~(is_near & ~findings.departures.rows)
+        events = _events(past, np.where(is_clear, usual, np.nan), brief)
+        findings = findings._replace(calendar=calendar.with_events(events, past.dates))
+    return findings
+
+
+def _finished(survey: Survey, views: list[View], findings: Findings, is_demand: bool) -> Fit:
+    past, first = survey.past, survey.view
+    pairs = zip(findings.departures.shifts, first.shift_sizes().scores, strict=True)
+    shifts = tuple(time for time, score in pairs if score > _LEAST_SHIFT_SCORE)
+    if shifts != findings.departures.shifts:
+        survey = _surveyed(with_shifts(first, past, shifts, rescales=False), past)
+    learnt = [(survey.view, survey.blocks)]
+    for view in views[1:]:
+        view, blocks = with_shifts(view, past, shifts, rescales=False).refiltered(past)
+        learnt.append((_profiled(view, past, blocks), blocks))
+    errors = [view.errors(past, blocks) for view, blocks in learnt]
+    telling = _telling(past, first.prior.periods)
     unbounded = np.outer([-np.inf, np.inf], np.ones(len(views)))
-    tracker, kept = Tracker.of(scored, errors[0].scores[telling, None], unbounded), y[past.valid]
-    demand = None
-    if is_demand and kept.min() == 0 < kept.max():
-        demand = Demand.of(kept, (y - left_out.residual * views[0].scale.spread)[past.valid])
-    has_floor = kept.min() == 0 or any(view.scale.offset is not None for view in views)
-    return Fit(tuple(views), fence, tracker, demand, 0 if has_floor else -np.inf), past.valid
+    scored = scored_by(errors)[telling][-MOST_SCORED:]
+    tracker = Tracker.of(scored, errors[0].scores[telling, None], unbounded)
+    tails = Tails.of(np.sqrt(errors[0].scores[telling]), int(past.valid.sum()))
+    usual, y, calendar = survey.usual, past.y[past.valid], findings.calendar
+    if past.dates and calendar.events:
+        calendar = calendar.fitted(past.dates, past.y, *usual)
+    are_events = findings.are_events(past)
+    episodes = Episodes.of(past, ~past.valid & ~are_events, usual, _shift_sizes(survey))
+    demand = Demand.of(y, usual[0][past.valid]) if is_demand and y.min() == 0 < y.max() else None
+    bounds = Bounds.of(past.y[past.valid | are_events & ~_are_faults(past, findings)])
+    views = [view if is_demand else view.tempered(past, blocks) for view, blocks in learnt]
+    return Fit(tuple(views), survey.fence(), tracker, demand, bounds, tails, calendar, episodes)
 
 
-def errors_of(blocks: list[Block]) -> Errors:
-    return Errors(*np.concatenate([block.errors for block in blocks], axis=1))
+def _are_faults(past: Past, findings: Findings) -> np.ndarray:
+    from .stills import is_plausible
+
+    return ~is_plausible(past.y / 3, past.y[past.valid])
 
 
-def scored_by(errors: list[Errors]) -> np.ndarray:
-    """As a `Tracker` holds them."""
-    residuals, variances = np.transpose(errors, (1, 2, 0))
-    return np.hstack([0 * residuals, variances, residuals])
+def _shift_sizes(survey: Survey) -> list[float]:
+    """In the series' units, on the rows since each."""
+    view, past, sizes = survey.view, survey.past, []
+    for (time, _), size in zip(view.prior.shifts, view.shift_sizes().residual, strict=True):
+        since = past.y[past.valid & (past.times >= time)]
+        without = view.scale.restored(view.scale.standardised(since) - size)
+        sizes.append(float(np.mean(since - without)))
+    return sizes
 
 
-def _has_chance_zeros(times: np.ndarray, y: np.ndarray, periods: tuple) -> bool:
-    """Those of a closed day, or before a launch, follow from the row a period or a step before."""
+def _has_chance_zeros(past: Past, periods: tuple[float, ...]) -> bool:
+    """Those of a closed day follow from the row a period or a step before."""
+    times, y = past.times[past.valid], past.y[past.valid]
     are_zero = y == 0
 
     def is_foreseen(lag: float) -> bool:
@@ -113,47 +248,5 @@ def _has_chance_zeros(times: np.ndarray, y: np.ndarray, periods: tuple) -> bool:
             np.sum(~are_zero & ~before) > _FORESEEN_SHARE * np.sum(~are_zero)
         )
 
-    return are_zero.mean() > _COMMON_ZEROS and not any(map(is_foreseen, (1, *periods)))
-
-
-def _searched(prior: Prior, past: Past, lots: np.ndarray, takes_logs: bool) -> list[View]:
-    """The plain view and that in logs, as far as each is likely, and the likelier first."""
-    whole = past.take(past.valid)
-    sample = Sample.of(prior, whole.times, lots[past.valid])
-    times, inputs, y, _ = whole.take(sample.rows)
-    offsets: list[float | None] = [None]
-    if takes_logs and 0 <= whole.y.min() < whole.y.max():
-        offsets.append(0.0 if whole.y.min() else float(whole.y.mean()) / 10)
-    views, losses = [], []
-    moments = sorted(time for time, _ in prior.shifts)
-    stretches = np.searchsorted(moments, whole.times, "right")
-    for offset in offsets:
-        scale = Scale(offset).suited(whole.y, stretches)
-        size = 1 + float(np.ptp(scale.standardised(whole.y))) ** 2
-        prior = prior._replace(shifts=tuple((time, size) for time in moments))
-        # Each starts where the last ended, which is near.
-        prior, loss = climb(prior, sample, prior.features(times, inputs), scale.standardised(y))
-        views.append(View(scale, prior, _NO_BELIEF))
-        losses.append(loss + scale.log_stretch(y))
-    views = [views[index] for index in np.argsort(losses)]
-    clear = _CLEAR_LEAD if views[0].scale.offset is None else _CLEAR_ROW_LEAD * len(y)
-    share = float(np.exp(-((np.ptp(losses) / clear) ** 4)) / 2)
-    if share < _LEAST_WEIGHT or len(views) == 1:
-        return views[:1]
-    return [views[0]._replace(weight=1 - share), views[1]._replace(weight=share)]
-
-
-def _with_shifts(view: View, past: Past, most: int) -> tuple[View, Errors]:
-    """The view with any shifts that these rows show, and its left-out errors."""
-    while True:
-        view, blocks = view.restarted(past.times[0]).after(*past)
-        _, left_out, steps = System.of(view.prior).diagnose(blocks, past.valid)
-        if (
-            len(view.prior.shifts) >= most
-            or (row := shocks.shift_in(past, steps, left_out)) is None
-        ):
-            return view, left_out
-        if past.valid[row:].sum() >= shocks.SHIFT_ROWS:
-            view = view.shifted(past.times[row], steps.residual[row])
-        else:  # too new to tell from outliers, which would vouch for each other
-            past = past._replace(valid=past.valid & (np.arange(len(past.y)) < row))
+    are_common = y.min() == 0 < y.max() and are_zero.mean() > _COMMON_ZEROS
+    return bool(are_common) and not any(map(is_foreseen, (1, *periods)))

@@ -57,10 +57,7 @@ class Distribution(NamedTuple):
     ) -> "Distribution":
         """From some rows' predictions and targets, and the lowest and highest target of all."""
         deviation, is_sure = np.sqrt(variance), len(y) >= _SURE_ROWS
-        values, counts = np.unique(y, return_counts=True)
-        is_whole, is_atom = is_sure and not (y % 1).any(), counts > _SHARED * len(y) + 1
-        is_atom[1:-1] &= not is_whole  # rounding gives the counts in between their shares
-        atoms = values[is_atom & is_sure]
+        atoms, is_whole = _atoms(y), is_sure and not (y % 1).any()
         centre, scale = _location(mean, deviation, in_logs)
         errors, is_free = (_mapped(y, mean, in_logs) - centre) / scale, ~np.isin(y, atoms)
         edges, cells = _cells(mean, deviation)
@@ -234,6 +231,20 @@ def _cells(mean: np.ndarray, deviation: np.ndarray) -> tuple[list[np.ndarray], n
     if (count := np.clip(len(mean) // 6, *_NEAREST_ROWS)) >= len(mean):
         return edges, distances.argsort(axis=1)
     return edges, distances.argpartition(count, axis=1)[:, :count]
+
+
+def bounds_of(y: np.ndarray) -> tuple[float, float]:
+    """Those that a target with these values is taken to keep within."""
+    low, high = float(y.min()), float(y.max())
+    return _bounds(low, high, _atoms(y)) if low < high else (-np.inf, np.inf)
+
+
+def _atoms(y: np.ndarray) -> np.ndarray:
+    """The values that many rows share."""
+    values, counts = np.unique(y, return_counts=True)
+    is_atom = (counts > _SHARED * len(y) + 1) & (len(y) >= _SURE_ROWS)
+    is_atom[1:-1] &= (y % 1).any()  # rounding gives the counts in between their shares
+    return values[is_atom]
 
 
 def _bounds(low: float, high: float, atoms: np.ndarray) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from .table import Table
 BLOCK_ROWS, MOST_NEWEST = 128, 1024
 _MOST_USUAL_REPEATS, _FEW_REPEATS = 4, 0.1
 _SERIES_DEPTH, _SERIES_SHARE = 8, 0.75  # each series keeps so many rows, in this share of a sample
-_GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples are evenly spread, and in step with no cycle
+GOLDEN_RATIO = (5**0.5 - 1) / 2  # whose multiples are evenly spread, and in step with no cycle
 
 
 class Kept(NamedTuple):
@@ -38,7 +38,7 @@ class Kept(NamedTuple):
         """With a table of cells, targets and a weight."""
         rows = np.empty((len(table), table.shape[1] + 3))
         rows[:, :-3], rows[:, -3], rows[:, -2] = table, numbers, valid
-        rows[:, -1] = (numbers + seed) * _GOLDEN_RATIO % 1
+        rows[:, -1] = (numbers + seed) * GOLDEN_RATIO % 1
         return Kept(self.table.extended(rows), self.width)
 
     def repeated_by(self, table: np.ndarray) -> Field:

@@ -1,5 +1,6 @@
 """The names in a document of the parts that all estimators share."""
 
+from .._calendar.names import Event
 from .._features.categories import Categories
 from .._features.encoding import Encoding
 from .._features.warp import Warp
@@ -26,6 +27,7 @@ PARTS = STATES | {
     ),
     "Categories": Record.of(Categories, "codes effects places"),
     "Warp": Record.of(Warp, "columns centres knees slopes"),
+    "Event": Record.of(Event, "rule month number weekday shift length holiday dates"),
     "Table": Record.of(Table, "", rows="values"),
     "Kept": Record.of(Kept, "table width"),
     "Tracker": Record.of(Tracker, "calibration scored errors shape"),

@@ -11,7 +11,8 @@ from .times import shown
 
 _CHUNK_ROWS = 4096
 _TIME_COLUMNS = ("cutoff", "time")
-_RESERVED = {*_TIME_COLUMNS, "y", "mean", "std", "trend", "inputs", "rest", "name", "effect"}
+_RESERVED = {*_TIME_COLUMNS, "y", "mean", "std", "trend", "cycle", "inputs", "events", "rest"}
+_RESERVED |= {"name", "effect"}
 
 Columnar = dict[str, np.ndarray]
 

@@ -71,4 +71,13 @@ def _clock(old: Node, zone: Zone, time_of_day: float) -> Node:
     return kept | {"grid": grid, "zone": describe(zone, PARTS), "is_elapsed": is_elapsed}
 
 
-PANEL_RULES: Rules = {"OnlineGPForecaster": _forecaster_from_3, "Panel": _panel_from_3}
+def _fit_from_3(fit: Node) -> Node:
+    bounds = {"type": "Bounds", "low": fit.pop("floor")}
+    return fit | {"bounds": bounds}
+
+
+PANEL_RULES: Rules = {
+    "OnlineGPForecaster": _forecaster_from_3,
+    "Panel": _panel_from_3,
+    "SeriesFit": _fit_from_3,
+}

@@ -1,0 +1,104 @@
+"""What an event or an episode does to a series: y = intercept + slope * usual + an error.
+
+So it may add an amount, scale the day with its hours, or close it, whatever the weekday.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._base.rows import Field
+from .._calendar.days import Dates
+from .._calendar.names import Event, years_around
+
+OTHER_HOLIDAYS = "other holidays"
+_VARIATION = 0.2  # of an effect from one time to the next, until its rows show otherwise
+_LEAST_GAIN = 9.0  # in squared scores, for an event to be kept
+_LEAST_POOLED = 3  # days
+
+
+class Effect(NamedTuple):
+    intercept: Field = 0.0
+    slope: Field = 1.0
+    variance: Field = 0.0  # beyond that of the usual value
+
+    @classmethod
+    def of(cls, y: np.ndarray, usual: np.ndarray, deviations: np.ndarray, times: int) -> "Effect":
+        """From rows of so many separate `times`, with their usual values and deviations."""
+        level, usual_level = y.mean(), usual.mean()
+        size = level - usual_level
+        # Until rows show otherwise, a fall is a share of the day, and a rise is half that.
+        ratio = level / usual_level if usual.min() >= 0 < usual_level and level >= 0 else 1.0
+        guess = min(ratio, (1 + ratio) / 2)
+        guess_variance = (_VARIATION * min(abs(size), np.sqrt(np.mean(y**2)))) ** 2
+        centred, slope = usual - usual_level, guess
+        weight = times / len(y)  # the rows of one time err alike
+        for _ in range(3):
+            squares = (y - level - slope * centred) ** 2
+            scatter = (weight * squares.sum() + guess_variance) / times
+            doubt = scatter / (abs(ratio - 1) / 2 + 0.1) ** 2 + 1e-300
+            slope = (weight * centred @ y + doubt * guess) / (weight * centred @ centred + doubt)
+            slope = max(float(slope), 0.0)
+        variance = max(scatter - slope**2 * np.mean(deviations**2), 0) + scatter / times
+        return cls(float(level - slope * usual_level), slope, float(variance))
+
+    def applied(self, usual: np.ndarray) -> np.ndarray:
+        return self.intercept + self.slope * usual
+
+
+class Calendar(NamedTuple):
+    """A series' events. A row belongs to the first that covers it, and the rarest comes first."""
+
+    events: tuple[Event, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    sizes: tuple[float, ...] = ()  # the mean change that each has made
+
+    def with_events(self, events: list[Event], dates: Dates) -> "Calendar":
+        """Their effects are unknown until it is `fitted`."""
+        years = years_around(dates.first)
+
+        def commonness(event: Event) -> tuple[bool, int]:
+            count = 1 if event.holiday else len(event.starts(years)) // len(years)
+            return event.holiday == OTHER_HOLIDAYS, count * event.length
+
+        return Calendar(tuple(sorted([*self.events, *events], key=commonness)))
+
+    def owners(self, dates: Dates | None, count: int) -> np.ndarray:
+        """Each row's event, or -1."""
+        owners = np.full(count, -1)
+        for index, event in reversed(list(enumerate(self.events if count else ()))):
+            assert dates
+            owners[event.covers(dates.first, dates.last)] = index
+        return owners
+
+    def fitted(
+        self, dates: Dates, y: np.ndarray, usual: np.ndarray, deviations: np.ndarray
+    ) -> "Calendar":
+        """Without the events that explain too little. The GP has not learnt their rows."""
+        owners, kept = self.owners(dates, len(y)), []
+        for index, event in enumerate(self.events):
+            rows = owners == index
+            if event.holiday == OTHER_HOLIDAYS and _days(dates, rows) < _LEAST_POOLED:
+                rows = event.covers(dates.first, dates.last)  # those with a name of their own too
+            if not rows.any():
+                continue
+            days, own = _days(dates, rows), (y[rows], usual[rows], deviations[rows])
+            effect = Effect.of(*own, max(days // max(event.length // 7, 1), 1))
+            before, after = own[0] - own[1], own[0] - effect.applied(own[1])
+            if days * np.mean((before**2 - after**2) / own[2] ** 2) > _LEAST_GAIN:
+                kept.append((event, effect, float(before.mean())))
+        return Calendar(*map(tuple, zip(*kept, strict=True)))  # type: ignore[arg-type]
+
+    def effect_at(self, dates: Dates | None, count: int) -> Effect:
+        """With an entry for each of these rows."""
+        return Effect(*np.array([*self.effects, Effect()])[self.owners(dates, count)].T)
+
+
+def pooled(holidays: list[Event]) -> Event:
+    """It serves the holidays that have not been seen, or too seldom to have their own effect."""
+    days = np.unique(np.concatenate([holiday.starts(range(0)) for holiday in holidays]))
+    return Event("given", holiday=OTHER_HOLIDAYS, dates=days)
+
+
+def _days(dates: Dates, rows: np.ndarray) -> int:
+    return len(np.unique(dates.first[rows]))
