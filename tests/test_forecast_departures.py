@@ -133,7 +133,9 @@ def test_quiet_hours_get_narrow_intervals_and_busy_ones_wide():
 @pytest.mark.parametrize("rows", [3, 4, 5])
 def test_intervals_hold_after_a_few_rows(rows):
     y = 100 + 10 * noise((150, rows + 3), rows)
-    forecaster = gp.OnlineGPForecaster().fit(y[:, :rows].ravel(), series=np.arange(150).repeat(rows))
+    forecaster = gp.OnlineGPForecaster().fit(
+        y[:, :rows].ravel(), series=np.arange(150).repeat(rows)
+    )
     with warnings.catch_warnings(action="ignore"):
         assert 0.9 < covered(forecaster.forecast(3), y[:, rows:].ravel()).mean() < 0.99
 

@@ -10,7 +10,7 @@ import numpy as np
 from .._base.blas import one_blas_thread
 from .._base.parameters import one_of, warn, whole_number
 from .._base.rows import Data
-from .._forecasting.series import KEPT_ROWS, Series, Task
+from .._forecasting.series import KEPT_ROWS, Task
 from .._frames.cells import UNKNOWN
 from .._frames.columns import Columns
 from .._frames.zones import NO_ZONE

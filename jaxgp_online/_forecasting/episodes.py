@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .effects import Effect
-from .stills import LEAST_ROWS, is_plausible, runs_of
+from .stills import is_plausible, runs_of
 from .views import Past
 
-_PASSING_ODDS = 1.5  # that a new level will end some day, if the series has had none like it
+_SETTLED_SHARE = 0.22  # of a series' rows, from which a new level becomes its norm
 _LIKE_SIZE = 2.0  # a ratio
 _LEAST_RECURRING = 3
 
@@ -61,18 +61,18 @@ class Episodes(NamedTuple):
         return cls(np.r_[sizes, lasting], durations, recurrence, last)
 
     def chance_of_lasting(
-        self, size: float, age: float, rows: int, leads: np.ndarray
+        self, size: float, age: float, leads: np.ndarray, share: float, is_level: bool
     ) -> np.ndarray:
-        """That a departure which has had `age` steps and so many `rows` goes on for `leads` more.
+        """That a departure which has had `age` steps, a `share` of all, goes on for `leads` more.
 
         Each earlier one of its size that reached that age has a vote, and the prior has one. By the
-        prior, one or two rows are outliers. Of longer ones, some are for good, and the rest grow
-        four times as old in half of all cases.
+        prior, outliers end at once. Half of all young levels are for good, and the rest reach n
+        times their age once in n (Gott, 1993).
         """
         durations = self.durations[_are_alike(self.sizes, size) & (self.durations > age - 0.5)]
         votes = np.sum(durations[:, None] > age + leads - 0.5, axis=0)
-        passing = _PASSING_ODDS * np.sqrt(LEAST_ROWS / np.r_[age, age + leads])
-        prior = (1 + passing[1:]) / (1 + passing[0]) * (rows >= LEAST_ROWS)
+        passing = 0.5 / (1 + (share / _SETTLED_SHARE) ** 4)
+        prior = (1 - passing * leads / (age + leads)) * is_level
         return (votes + prior) / (len(durations) + 1)
 
 

@@ -102,10 +102,12 @@ class Fit(NamedTuple):
     def outlook(self, future: Past, present: Present) -> Outlook:
         leads, odd = np.maximum(future.times - present.time, 0), present.odd
         ordinary, departure, lasting = self._ordinary(self.views, future, present), None, 0 * leads
+        prior = self.views[0].prior
+        span = present.time - (prior.middle - prior.span / 2) + 1
         if len(odd.y):
             usual = self._ordinary(self.views, odd, present)
             size, age = np.mean(odd.y - usual.mean), np.ptp(odd.times) + 1
-            lasting = self.episodes.chance_of_lasting(size, age, present.is_stop * len(odd.y), leads)
+            lasting = self.episodes.chance_of_lasting(size, age, leads, age / span, present.is_stop)
             if present.is_stop:
                 departure = Law.certain(np.full(len(leads), odd.y[-1]))
             elif lasting.any():
@@ -113,7 +115,7 @@ class Fit(NamedTuple):
                 departure = ordinary.under(effect, self.bounds)
         elif size := self.episodes.shift_size:
             age = present.time - self.views[0].prior.shifts[-1][0] + 1
-            lasting = self.episodes.chance_of_lasting(size, age, present.seen, leads)
+            lasting = self.episodes.chance_of_lasting(size, age, leads, age / span, True)
             views = tuple(view.without_last_shift() for view in self.views)
             departure, ordinary = ordinary, self._ordinary(views, future, present)
         if not (recurrence := self.episodes.recurrence):

@@ -66,7 +66,7 @@ def _of_country(code: str) -> Holidays:
         known = package.country_holidays(country.upper(), region.upper() or None, language="en_US")
     except NotImplementedError:
         raise ValueError(
-            f"No holidays are known for {code!r}. Give a country's ISO code, such as \"DE\", or "
+            f'No holidays are known for {code!r}. Give a country\'s ISO code, such as "DE", or '
             'one with a region, such as "DE-BY".'
         ) from None
     return _of_mapping(_filled(known), code)

@@ -44,7 +44,6 @@ class Block(NamedTuple):
 
 
 class Diagnosis(NamedTuple):
-    weights: np.ndarray  # the inverse covariance times the targets
     left_out: Errors  # of each row, given all the others
     steps: Errors  # the size of a lasting step at each row, were there one
 
@@ -142,7 +141,7 @@ class System(NamedTuple):
         weights, precisions, pulls, strengths = np.concatenate(parts[::-1], axis=1)
         variances = np.maximum(1 / precisions - _IGNORED_NOISE * ~valid, self.noise)
         steps = Errors(pulls / (strengths := np.maximum(strengths, 1e-12)), 1 / strengths)
-        return Diagnosis(weights, Errors(weights / precisions, variances), steps)
+        return Diagnosis(Errors(weights / precisions, variances), steps)
 
     def weights(self, blocks: list[Block]) -> np.ndarray:
         """K^-1 z, which is much less work than a whole diagnosis."""
@@ -169,7 +168,9 @@ class System(NamedTuple):
             shares[block.rows] = block.ahead * earlier
             for term, decay in zip(self.terms, block.decays, strict=True):
                 part = loads[:, term.columns]
-                shares[block.rows, term.columns] += part * term.variances * (decay @ (own[:, None] * part))
+                shares[block.rows, term.columns] += (
+                    part * term.variances * (decay @ (own[:, None] * part))
+                )
             earlier = self._moved(block.gap, earlier) + own @ block.behind
         for block in reversed(blocks):
             shares[block.rows] += block.behind * later

@@ -98,7 +98,9 @@ class Series(NamedTuple):
         # What came before a launch says nothing of the rest, which is tuned as a new stream is.
         idle = stills.runs_of(past.y)[1][0]
         if stills.LEAST_ROWS <= idle < len(valid):
-            schedule = schedule._replace(start=int(rows.numbers[~np.isnan(rows.targets[:, 0])][idle]))
+            schedule = schedule._replace(
+                start=int(rows.numbers[~np.isnan(rows.targets[:, 0])][idle])
+            )
         kept = Kept.of(rows._replace(valid=known), self.kept.lots)
         return self._replace(fit=fit, kept=kept, schedule=schedule)
 
@@ -192,7 +194,9 @@ class Series(NamedTuple):
         start = stills.runs_of(odd.y)[0][-1] if len(odd.y) else 0
         usual = table[table[:, -2] > 0, width]
         is_stop = len(odd.y) - start >= stills.LEAST_ROWS and stills.is_plausible(odd.y[-1], usual)
-        return Present(float(past.times[-1]), seen, odd.take(slice(start * is_stop, None)), bool(is_stop))
+        return Present(
+            float(past.times[-1]), seen, odd.take(slice(start * is_stop, None)), bool(is_stop)
+        )
 
     def _has_just_stopped(self) -> bool:
         """Whether the last rows, some of which it has learnt, now prove to be a stop."""

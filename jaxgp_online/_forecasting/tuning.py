@@ -96,7 +96,9 @@ def tune(past: Past, brief: Brief) -> tuple[Fit, np.ndarray]:
         is_material |= bool((past.valid & ~supported).any())
     fit = _finished(survey, views, findings, is_demand)
     if is_demand:
-        fit = fit._replace(fence=fit.fence._replace(reach=np.full((2, 1), reach / views[0].scale.spread)))
+        fit = fit._replace(
+            fence=fit.fence._replace(reach=np.full((2, 1), reach / views[0].scale.spread))
+        )
     return fit, past.valid
 
 
@@ -160,7 +162,9 @@ def _surveyed(view: View, past: Past) -> Survey:
 def _profiled(view: View, past: Past, blocks: list[Block]) -> View:
     """By the errors one step ahead, and by those from before each block, which are further."""
     near = np.concatenate([block.errors.scores for block in blocks])
-    far = np.concatenate([blocks[0].errors.scores, *(each.far_errors.scores for each in blocks[1:])])
+    far = np.concatenate(
+        [blocks[0].errors.scores, *(each.far_errors.scores for each in blocks[1:])]
+    )
     rows = _telling(past, view.prior.periods)
     profile = Profile.of(past.times[rows], (near + far)[rows], view.prior.periods)
     return view._replace(profile=profile)
@@ -187,7 +191,9 @@ def _revised(
         findings = findings._replace(departures=departures)
     if past.dates and _may_have_events(past, brief) and seeks_events and past.dates.step >= 1:
         # Beside a departure that is still in the fit, every row seems to miss.
-        is_near = np.convolve(findings.departures.rows & past.valid, np.ones(5), "same")[: len(usual)] > 0
+        is_near = (
+            np.convolve(findings.departures.rows & past.valid, np.ones(5), "same")[: len(usual)] > 0
+        )
         is_clear = ~findings.are_events(past) & ~(is_near & ~findings.departures.rows)
         events = _events(past, np.where(is_clear, usual, np.nan), brief)
         findings = findings._replace(calendar=calendar.with_events(events, past.dates))

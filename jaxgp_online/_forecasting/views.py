@@ -113,7 +113,9 @@ class View(NamedTuple):
         spreads = np.sqrt(self.profile.at(rows.times))
         spreads *= np.median((np.abs(z - slow) / spreads)[rows.valid]) / 0.6745
         mean = system.last_mean(blocks, z.clip(slow - spreads, slow + spreads))
-        return self._replace(belief=self.belief._replace(mean=np.where(is_slow, mean, self.belief.mean)))
+        return self._replace(
+            belief=self.belief._replace(mean=np.where(is_slow, mean, self.belief.mean))
+        )
 
     def errors(self, rows: Past, blocks: list[Block]) -> Errors:
         """Of each row, given those before it."""
@@ -123,14 +125,16 @@ class View(NamedTuple):
     def predict(self, rows: Past) -> tuple[np.ndarray, np.ndarray]:
         """The means and variances of the standardised values."""
         system, states = System.of(self.prior), self.prior.input_states
-        weights = self.belief.mean[states]
-        doubts = system.variances[states] - self.belief.explained.diagonal()[states]
-        # A weight that the rows cannot tell from 0 must not be carried far.
-        is_vague = (rows.inputs**2 * doubts > _VAGUE_VARIANCE) & (weights**2 < 9 * doubts)
-        is_unknown = is_vague | np.isinf(rows.inputs)
-        features = self.features(rows._replace(inputs=np.where(is_vague, 0, rows.inputs)))
+        weights, inputs = self.belief.mean[states], np.nan_to_num(rows.inputs, posinf=0)
+        covariance = np.diag(system.variances[states]) - self.belief.explained[states, states]
+        # An effect that the rows cannot tell from 0 must not be carried far.
+        doubts = np.vecdot(inputs @ covariance, inputs)
+        is_vague = (doubts > _VAGUE_VARIANCE) & ((inputs @ weights) ** 2 < 9 * doubts)
+        is_vague = is_vague[:, None] & (inputs**2 * covariance.diagonal() > _VAGUE_VARIANCE)
+        features = self.prior.features(rows.times, inputs * ~is_vague)
         mean, variance = system.predict(self.belief, rows.times, features)
-        missing = np.isnan(rows.inputs) @ (weights**2 + doubts) + is_unknown.any(axis=1)
+        is_unknown = (is_vague | np.isinf(rows.inputs)).any(axis=1)
+        missing = np.isnan(rows.inputs) @ weights**2 + is_unknown
         return mean, variance * self.profile.at(rows.times) + missing
 
     def shift_sizes(self) -> Errors:
