@@ -130,12 +130,14 @@ class _Attendance(NamedTuple):
         are_night = np.tile((daily_rows == 0) & (daily_chances >= 2), 7)
         if len(starts) > 7 and rows[are_weekend].any():
             are_weekend[:] = False
-        unused = are_rare & (are_repeated | are_night | (are_weekend & (chances > 0)))
+        # Until the first weekend has come, a business that closes at night is taken to close then.
+        are_shut = are_weekend & ((chances > 0) | are_night.any())
+        unused = are_rare & (are_repeated | are_night | are_shut)
 
         apart = sum(_log_likelihood(rows[s].sum(), chances[s].sum()) for s in (unused, ~unused))
         odds = apart - _log_likelihood(rows.sum(), chances.sum())
-        choices = min(unused.sum(), np.sum(unused != np.roll(unused, 1)))
-        cost = 0 if are_weekend[unused].all() else choices * np.log(len(starts))
+        night = (are_night & unused)[: len(starts) // 7]
+        cost = _cost_of_picking(night) + _cost_of_picking(unused & ~are_night & ~are_weekend)
         return unused & (odds > _CLEAR_ODDS + cost)
 
     def have_closed(self) -> np.ndarray:
@@ -147,6 +149,12 @@ class _Attendance(NamedTuple):
         others_go_on = np.any(rows > _FULL * chances, axis=1, keepdims=True)
         are_clear = odds > _CLEAR_ODDS + np.log(rows.size)
         return np.any(are_empty & others_go_on & are_clear, axis=0)
+
+
+def _cost_of_picking(are_picked: np.ndarray) -> float:
+    """The log of the ways to pick so many slots, one by one or as runs."""
+    edges = np.sum(are_picked != np.roll(are_picked, 1))
+    return float(min(are_picked.sum(), edges) * np.log(len(are_picked)))
 
 
 def _log_likelihood(rows: np.ndarray, chances: np.ndarray) -> np.ndarray:
