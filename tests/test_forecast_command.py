@@ -205,3 +205,14 @@ def test_parquet_keeps_its_zone(run, capsys):
     pd.DataFrame({"day": days, "sales": SALES}).to_parquet("file")
     assert main(["forecast", "file", "--horizon", "1"]) == 0
     assert "2024-04-01T00:00:00+02:00" in capsys.readouterr().out
+
+
+def test_a_countrys_holidays_are_forecast_and_saved(run):
+    pytest.importorskip("holidays")
+    days = pd.date_range("2023-01-01", "2024-10-01")
+    y = 100 - 80 * (days == "2023-10-03") + np.random.default_rng(0).normal(size=len(days))
+    table = pd.DataFrame({"day": days, "sales": y})
+    found, _ = run(table, "--holidays", "DE", "--model", "m.gp")
+    assert found["mean"][1] < 50 < found["mean"][[0, 2]].min()
+    assert gp.load("m.gp").holidays == "DE"
+    assert "No holidays are known" in run(table, "--holidays", "Atlantis")[1]

@@ -139,7 +139,7 @@ def test_arguments_that_name_no_sound_columns_are_refused():
         ({"series": ["shop", "thing"]}, "series names 'thing'"),
         ({"X": ["promo", "sales"]}, "both y and an input"),
         ({"data": None}, "give its table as `data=`"),
-        ({"data": PAST.rename(columns={"shop": "mean"}), "series": ["mean", "item"]}, "rename"),
+        ({"data": PAST.rename(columns={"shop": "mean"}), "series": ["mean", "item"]}, "Rename"),
     ]:
         with pytest.raises(ValueError, match=message):
             new().fit("sales", **(COLUMNS | {"data": PAST} | options))
@@ -332,6 +332,43 @@ def test_series_are_spread_over_a_dask_cluster(expected):
             forecaster = new(n_jobs=-1).fit("sales", **COLUMNS, data=PAST)
         assert tasks.data
     assert_same(forecaster.forecast(6, FUTURE), expected)
+
+
+def test_paths_follow_the_quantiles_in_the_forecasts_order(learnt, expected):
+    paths = learnt.sample(6, 4000, shuffled(FUTURE), random_state=0)
+    assert paths.shape == (3, 6, 4000)
+    for level in 0.025, 0.5, 0.975:
+        are_below = paths.reshape(18, -1) < expected[f"q{level}"][:, None]
+        np.testing.assert_allclose(are_below.mean(axis=1), level, atol=4 * (level / 4000) ** 0.5)
+    np.testing.assert_array_equal(paths, learnt.sample(6, 4000, FUTURE, random_state=0))
+    assert abs(np.corrcoef(paths[0, 0], paths[1, 0])[0, 1]) < 0.06
+    for source in np.random.RandomState(0), np.random.default_rng(0), None:
+        first, second = (learnt.sample(1, 2, [0], source) for _ in range(2))
+        assert (first != second).all()
+    with pytest.raises(ValueError, match="Lower n_samples"):
+        learnt.sample(6, 10**9, FUTURE)
+
+
+def test_the_total_of_a_random_walk_has_its_true_spread():
+    walk = 1000 + np.random.default_rng(0).normal(size=400).cumsum()
+    totals = new().fit(walk).sample(12, 2000, random_state=0)[0].sum(axis=0)
+    # Step k moves the 13 - k values from it on. Independent steps would give a third as much.
+    assert totals.std() == pytest.approx(np.sqrt(np.sum(np.arange(1, 13) ** 2)), rel=0.25)
+
+
+def test_holidays_are_saved_and_may_gain_dates(tmp_path):
+    days = pd.date_range("2024-01-01", periods=200)
+    feasts = dict.fromkeys(days[[40, 101, 163]].date, "fair")
+    y = pd.Series(100 + np.random.default_rng(0).normal(size=200), days)
+    y.iloc[[40, 101, 163, 195]] += 50
+    gp.save(tmp_path / "m.gp", new(holidays=feasts).fit(y[:189]))
+    forecaster = gp.load(tmp_path / "m.gp")
+    assert forecaster.holidays == feasts and "fair" in forecaster.events_["name"]
+    forecaster.holidays[days[195].date()] = "fair"
+    table = forecaster.partial_fit(y[189:190]).forecast(10)
+    np.testing.assert_allclose(table["mean"], y[190:], atol=6)
+    with pytest.raises(ValueError, match="holidays needs rows that have dates"):
+        forecaster.fit(y.to_numpy())
 
 
 def test_scikit_learn_handles_its_options(learnt):

@@ -18,6 +18,7 @@ from jaxgp_online._estimators.forecaster import OnlineGPForecaster, windows_of
 from jaxgp_online._estimators.panel.join import JoinError
 from jaxgp_online._estimators.panel.scores import scores_of
 from jaxgp_online._estimators.panel.updates import Tally
+from jaxgp_online._forecasting.holidays import read_holidays
 
 _MOST_PLOTTED = 6
 
@@ -35,20 +36,23 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _forecaster(options: argparse.Namespace) -> OnlineGPForecaster:
-    """A model keeps the options that it was made with, but for the number of cores."""
-    given = {name: vars(options)[name] for name in ("holidays", "absent") if vars(options)[name]}
-    if not (options.model and options.model.exists()):
-        return OnlineGPForecaster(**given, n_jobs=options.jobs)
-    forecaster = gp.load(options.model)
-    if not isinstance(forecaster, OnlineGPForecaster):
-        raise CommandError(f"{options.model} holds no forecaster; give --model another path")
-    for name, value in given.items():
-        if value != getattr(forecaster, name):
+    """A saved model keeps its options, unless they are given."""
+    given = {"holidays": options.holidays, "absent": options.absent, "n_jobs": options.jobs}
+    forecaster = OnlineGPForecaster()
+    if options.model and options.model.exists():
+        forecaster = gp.load(options.model)
+        if not isinstance(forecaster, OnlineGPForecaster):
+            raise CommandError(f"{options.model} holds no forecaster; give --model another path")
+        if options.absent not in (None, forecaster.absent):
             raise CommandError(
-                f"{options.model} was not made with --{name} {value}; drop that option, or give "
-                "--model another path"
+                f"{options.model} was not made with --absent {options.absent}; drop that option, "
+                "or give --model another path"
             )
-    return forecaster.set_params(n_jobs=options.jobs or forecaster.n_jobs)
+    try:
+        read_holidays(options.holidays)  # before a long file is read
+    except ImportError:
+        raise CommandError("--holidays needs a package; run `pip install holidays`") from None
+    return forecaster.set_params(**{name: value for name, value in given.items() if value})
 
 
 def _forecast(options: argparse.Namespace, forecaster: OnlineGPForecaster, past: Past) -> None:

@@ -10,21 +10,23 @@ import numpy as np
 from .._base.blas import one_blas_thread
 from .._base.parameters import one_of, warn, whole_number
 from .._base.rows import Data
+from .._forecasting.holidays import read_holidays
 from .._forecasting.series import KEPT_ROWS, Task
 from .._frames.cells import UNKNOWN
 from .._frames.columns import Columns
 from .._frames.zones import NO_ZONE
 from .._storage import upgrades
-from .._storage.records import Node
+from .._storage.records import Node, build, describe
 from .panel import options
 from .panel.arguments import Arguments
 from .panel.backtest import Plan, Window, backtest
 from .panel.future import Future, read_future
+from .panel.names import among
 from .panel.results import Columnar, forecast_columns, stacked
 from .panel.rows import Tables, read_rows
-from .panel.state import Panel, build_panel, describe_panel
+from .panel.state import RECORDS, Panel, build_panel, describe_panel
 from .panel.times import shown
-from .panel.updates import Tally, learn
+from .panel.updates import Tally, learn, with_holidays
 
 OPTIONS = ("periods", "holidays", "absent", "n_jobs")
 _LEVELS = (0.025, 0.5, 0.975)
@@ -99,6 +101,24 @@ class OnlineGPForecaster:
         future = self._future(horizon, X)
         return stacked(future.panel, forecasts_at(future, levels))
 
+    def sample(
+        self, horizon: int, n_samples: int = 500, X: Data = None, random_state: Any = None
+    ) -> np.ndarray:
+        """Possible futures, of shape (series, steps, samples), in the order of `forecast`'s rows.
+
+        Each step's samples follow its quantiles. A path keeps the correlation between steps, so
+        sums over steps give the distribution of a total. The series are drawn independently.
+        """
+        panel, cells, _ = future = self._future(horizon, X)
+        count = options.read_samples(n_samples, cells.shape[0] * cells.shape[1])
+        generators = options.read_generator(random_state).spawn(len(cells))
+        forecasts_at(future, np.zeros(0))  # for its warnings, which hold for paths too
+        paths = np.empty((*cells.shape[:2], count))
+        with one_blas_thread():
+            for index, one in enumerate(panel.series.values()):
+                paths[index] = one.sample(cells[index], count, generators[index])
+        return paths
+
     def backtest(
         self,
         y: Data,
@@ -168,7 +188,7 @@ class OnlineGPForecaster:
         return {name: getattr(self, name) for name in OPTIONS}
 
     def set_params(self, **params: Any) -> Self:
-        """`n_jobs` takes effect at once, and the others at the next `fit`."""
+        """They take effect when it next learns. `periods` and `absent` need a new `fit`."""
         if unknown := sorted(params.keys() - set(OPTIONS)):
             raise ValueError(f"Invalid parameter {unknown[0]!r}. The parameters are {OPTIONS}.")
         for name, value in params.items():
@@ -207,19 +227,23 @@ class OnlineGPForecaster:
 
     def _blank(self) -> Panel:
         """A panel that has the options, and no series yet."""
-        task = Task(UNKNOWN, NO_ZONE, (), options.read_periods(self.periods))
+        periods, holidays = options.read_periods(self.periods), read_holidays(self.holidays)
         absent = one_of("absent", self.absent, options.ABSENT)
+        task = Task(UNKNOWN, NO_ZONE, (), periods, holidays)
         return Panel(task, "", Columns.of(0, ()), {}, absent=absent)
 
     def _so_far(self) -> Panel:
-        blank = self._blank()
-        panel = vars(self).get("_panel", blank)
-        first, now = ({"periods": p.task.periods, "absent": p.absent} for p in (panel, blank))
+        """What it has learnt. Of the options, the holidays may change, as each year adds some."""
+        if not self.__sklearn_is_fitted__():
+            return self._blank()
+        panel = self._panel
+        first = {"periods": panel.task.periods, "absent": panel.absent}
+        now = {"periods": options.read_periods(self.periods), "absent": self.absent}
         if changed := [name for name in first if first[name] != now[name]]:
             raise ValueError(
                 f"{changed[0]} has changed since the first rows. Restore it, or `fit` anew."
             )
-        return panel
+        return with_holidays(panel, self.holidays, options.read_jobs(self.n_jobs))
 
     def _fitted(self) -> Panel:
         if not self.__sklearn_is_fitted__():
@@ -245,7 +269,7 @@ def forecasts_at(future: Future, levels: np.ndarray) -> list[Columnar]:
     pairs = zip(future.panel.series.values(), future.cells, strict=True)
     with one_blas_thread():
         tables = [forecast_columns(one, cells, levels) for one, cells in pairs]
-    _warn_of_doubts(future.panel, future.cells[..., 1:], tables)
+    _warn_of_doubts(future, tables)
     return tables
 
 
@@ -279,15 +303,14 @@ def windows_of(
     return panel, tables, backtest(panel, tables, Plan(horizon, windows, step, levels), n_jobs)
 
 
-def _warn_of_doubts(panel: Panel, inputs: np.ndarray, tables: list[Columnar]) -> None:
+def _warn_of_doubts(future: Future, tables: list[Columnar]) -> None:
+    """Once for each doubt, however many series share it."""
     doubts: dict[str, list[Hashable]] = {}
-    for index, (one, table) in enumerate(zip(panel.series.values(), tables, strict=True)):
-        doubt = one.doubt(inputs[index % len(inputs)], table["mean"])
-        if doubt:
+    for one, cells, table in zip(future.panel.series.values(), future.cells, tables, strict=True):
+        if doubt := one.doubt(cells[:, 1:], table["mean"]):
             doubts.setdefault(doubt, []).append(one.name)
     for doubt, names in doubts.items():
-        where = f" ({len(names):,} series, such as {names[0]!r})" * (names[0] is not None)
-        warn(f"{doubt}{where}.")
+        warn(f"{doubt}{among(names)}.")
 
 
 def _restore(forecaster: OnlineGPForecaster, document: Node) -> None:
@@ -300,6 +323,7 @@ def describe_forecaster(forecaster: OnlineGPForecaster) -> Node:
     return {
         "type": "OnlineGPForecaster",
         "periods": blank.task.periods,
+        "holidays": describe(blank.task.holidays, RECORDS),
         "absent": blank.absent,
         "n_jobs": options.read_jobs(forecaster.n_jobs),
         "learnt": describe_panel(vars(forecaster).get("_panel")),
@@ -307,8 +331,13 @@ def describe_forecaster(forecaster: OnlineGPForecaster) -> Node:
 
 
 def build_forecaster(document: Node) -> OnlineGPForecaster:
-    periods = options.given_periods(document["periods"])
-    forecaster = OnlineGPForecaster(periods, absent=document["absent"], n_jobs=document["n_jobs"])
+    holidays = build(document["holidays"], RECORDS)
+    forecaster = OnlineGPForecaster(
+        options.given_periods(document["periods"]),
+        holidays=holidays.as_given if holidays else None,
+        absent=document["absent"],
+        n_jobs=document["n_jobs"],
+    )
     _restore(forecaster, document["learnt"])
     return forecaster
 

@@ -73,6 +73,13 @@ def read_samples(n_samples: int, steps: int) -> int:
     return count
 
 
+def read_generator(random_state: Any) -> np.random.Generator:
+    """From a seed, or from either kind of NumPy's generators, which it advances."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
+
+
 def read_levels(quantiles: Sequence[float]) -> np.ndarray:
     levels = np.atleast_1d(quantiles)
     if levels.ndim > 1 or levels.dtype.kind != "f" or not ((levels > 0) & (levels < 1)).all():

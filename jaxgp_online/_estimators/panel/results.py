@@ -1,6 +1,6 @@
 """Each series' results, as the columns of one long table."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from .times import shown
 
 _CHUNK_ROWS = 4096
 _TIME_COLUMNS = ("cutoff", "time")
-_RESERVED = {*_TIME_COLUMNS, "y", "mean", "std", "trend", "cycle", "inputs", "events", "rest"}
-_RESERVED |= {"name", "effect"}
 
 Columnar = dict[str, np.ndarray]
 
@@ -37,13 +35,17 @@ def stacked(panel: Panel, tables: list[Columnar], names: Sequence | None = None)
         whole[label] = np.concatenate([table.get(label, np.zeros(n)) for table, n in pairs])
         if label in _TIME_COLUMNS:
             whole[label] = shown(whole[label], panel.task.time_kind, panel.task.zone)
+    check_key_labels(panel.labels.keys, whole)
     keys = _key_columns(panel, list(panel.series) if names is None else names)
     return {label: column.repeat(counts) for label, column in keys.items()} | whole
 
 
-def check_key_labels(labels: tuple[Hashable, ...]) -> None:
-    if len(labels) > 1 and (taken := [label for label in labels if label in _RESERVED]):
-        raise ValueError(f"The results have their own column {taken[0]!r}, so rename that key.")
+def check_key_labels(labels: Collection, taken: Collection = ("time", "mean", "std")) -> None:
+    """Several keys each have a column in a result, beside its own."""
+    if len(labels) > 1 and (both := [label for label in labels if label in taken]):
+        raise ValueError(
+            f"The result has a column {both[0]!r} of its own. Rename that key, and `fit` again."
+        )
 
 
 def _key_columns(panel: Panel, names: Sequence[Hashable]) -> Columnar:

@@ -7,6 +7,7 @@ import numpy as np
 from ..._base.parameters import warn
 from ..._forecasting.clock import Clock
 from ..._forecasting.series import Series
+from ..._frames.cells import DATE
 from . import absent
 from .arguments import Arguments, Roles, roles_of
 from .columns import read_values
@@ -38,6 +39,8 @@ def read_rows(panel: Panel, arguments: Arguments) -> tuple[Panel, Tables]:
         _check_count("time", len(times), len(values))
     elif not old:
         format = TimeFormat(COUNTED)
+    if panel.task.holidays and format.kind != DATE:
+        raise ValueError("holidays needs rows that have dates. Give those as `time`, or drop it.")
 
     labels = _merged(roles.labels, panel.labels) if old else roles.labels
     wanted = Wanted(labels, groups, format, old and old.inputs)

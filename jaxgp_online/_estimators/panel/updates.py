@@ -1,11 +1,12 @@
 """Learning a call's rows, which may be new, late, corrected, or the same as before."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._forecasting.clock import Clock
+from ..._forecasting.holidays import read_holidays
 from ..._forecasting.series import KEPT_ROWS, Series, Task
 from .absent import warn_of_absent_steps
 from .jobs import spread
@@ -48,6 +49,18 @@ def learn(
             [one for n, one in learnt.items() if one.seen.bit_length() > before[n]]
         )
     return panel._replace(series=panel.series | learnt), tally
+
+
+def with_holidays(panel: Panel, given: Any, n_jobs: int | None) -> Panel:
+    """If these are not the holidays that it has learnt with, every series is tuned again."""
+    known = panel.task.holidays
+    if known and isinstance(given, str) and given == known.country:
+        return panel
+    if (holidays := read_holidays(given)) == known:
+        return panel
+    task = panel.task._replace(holidays=holidays)
+    series = spread(Series.tuned, [(one, task) for one in panel.series.values()], n_jobs)
+    return panel._replace(task=task, series=dict(zip(panel.series, series, strict=True)))
 
 
 def updated(one: Series, task: Task, table: np.ndarray) -> Series:
