@@ -14,7 +14,7 @@ def days_from(seed, years=5):
 
 
 def black_friday(days):
-    return (days.month == 11) & (days.weekday == 4) & (days.day >= 23) & (days.day <= 29)
+    return (days.month == 11) & (days.day_of_week == 4) & (days.day >= 23) & (days.day <= 29)
 
 
 def easter_sunday(days):
@@ -26,7 +26,7 @@ def august(days):
 
 
 def from_first_monday_of_august(days):
-    mondays = days - pd.to_timedelta(days.weekday, "D")
+    mondays = days - pd.to_timedelta(days.day_of_week, "D")
     return (mondays.month == 8) & (mondays.day <= 21)
 
 
@@ -45,8 +45,8 @@ DAILY_EVENTS = {
 def daily(names, seed):
     """Six years of values and truths, and the truth without those events."""
     days = days_from(seed)
-    usual = 100 + 0.004 * np.arange(len(days)) + WEEK[days.weekday]
-    usual += 6 * np.sin(2 * np.pi * days.dayofyear.to_numpy() / 365.25)
+    usual = 100 + 0.004 * np.arange(len(days)) + WEEK[days.day_of_week]
+    usual += 6 * np.sin(2 * np.pi * days.day_of_year.to_numpy() / 365.25)
     truth, noise = usual, 3 * np.random.default_rng(seed).normal(size=len(days))
     for name in names:
         rule, effect, kept_noise = DAILY_EVENTS[name]

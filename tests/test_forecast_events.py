@@ -74,7 +74,7 @@ def test_noise_alone_seldom_gives_an_event(seeds):
 def test_a_peak_in_week_47_leaves_the_weeks_beside_it_alone(label, seed):
     weeks = pd.date_range(*days_from(seed)[[0, -1]], freq=label)
     is_peak = weeks.isocalendar().week.to_numpy() == 47
-    usual = 100 + 10 * np.sin(2 * np.pi * weeks.dayofyear.to_numpy() / 365.25)
+    usual = 100 + 10 * np.sin(2 * np.pi * weeks.day_of_year.to_numpy() / 365.25)
     truth = usual + 100 * is_peak
     y = truth + 3 * np.random.default_rng(seed).normal(size=len(weeks))
     _, year = last_year(pd.DataFrame({"y": y, "truth": truth}, weeks))
@@ -87,7 +87,7 @@ def test_a_shop_that_closes_each_winter_opens_again(freq, start, seed):
     first = 2010 + seed + (start == "01-01")
     days = pd.date_range(f"{first}-{start}", f"{2013 + seed}-02-20", freq=freq)
     days = days if start == "03-01" else days.union(days - pd.Timedelta(days=45))
-    truth = (100 + WEEK[days.weekday]) * ~days.month.isin([12, 1, 2])
+    truth = (100 + WEEK[days.day_of_week]) * ~days.month.isin([12, 1, 2])
     y = pd.Series(truth * (1 + 0.03 * np.random.default_rng(seed).normal(size=len(days))), days)
     past = y[: f"{2012 + seed}-02-20"]
     table = gp.OnlineGPForecaster().fit(past).forecast(len(y) - len(past))
@@ -96,7 +96,7 @@ def test_a_shop_that_closes_each_winter_opens_again(freq, start, seed):
 
 
 def shop(days, are_off):
-    usual = 100 + WEEK[days.weekday]
+    usual = 100 + WEEK[days.day_of_week]
     truth = np.where(are_off, 30, usual)
     y = truth + 3 * np.random.default_rng(0).normal(size=len(days))
     return pd.DataFrame({"y": y, "truth": truth, "usual": usual}, days)

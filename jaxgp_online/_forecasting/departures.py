@@ -28,6 +28,7 @@ from .views import Past, View
 _OUTLIER, _SHIFT, _FOR_LENGTH = 25.0, 28.0, 4.0
 _PARTIAL = 12.0  # a low first or last row is often a period that is not whole
 _LEAST_SIZE = 0.03  # of a standardised series, for a row to be worth leaving out
+_WANDERS = 3.0  # that a box of several rows must be as large as
 _LEAST_SPREAD, _NEARBY_ROWS = 0.3, 33
 _LIKELY_EDGE, _MOST_EDGES, _MOST_SHIFTS = 3.0, 192, 12
 _GROSS, _LARGEST_SEASON = 50.0, 1e3  # spreads
@@ -63,7 +64,7 @@ class Survey(NamedTuple):
     def spreads(self) -> tuple[np.ndarray, float]:
         """How large scores usually are around each row, and how much larger those of steps are.
 
-        Departures swell the fitted noise, and honest errors may have heavy tails, so it is seldom 1.
+        The first is seldom 1: departures swell the fitted noise, and tails may be heavy.
         """
         valid, profile = self.past.valid, np.sqrt(self.view.profile.at(self.past.times))
         sizes = (np.sqrt(self.diagnosis.left_out.scores) / profile)[valid]
@@ -73,6 +74,14 @@ class Survey(NamedTuple):
         steps = _spread((np.sqrt(self.diagnosis.steps.scores) / profile)[valid])
         caution = 1 + 4 / len(sizes)
         return np.maximum(nearby, overall) * profile * caution, max(steps / overall, 1)
+
+    @property
+    def wander(self) -> float:
+        """How far a long series strays from its forecast anyway. An episode must stand out."""
+        if not self.view.prior.is_detailed:
+            return 0.0
+        misses = np.concatenate([block.far_errors.residual for block in self.blocks])
+        return float(np.median(np.abs(misses[self.past.valid])) / 0.6745)
 
     def fence(self) -> Fence:
         """For the rows that a stream brings before the next search."""
@@ -112,7 +121,7 @@ def departures_in(survey: Survey, eligible: np.ndarray, earlier: Departures) -> 
     steps = np.cumsum(eligible)[:, None] > edges
     moments = System.of(view.prior).moments(blocks, np.column_stack([steps, view.z(past)]))
     own = past.take(rows)
-    for start, end in _boxes(moments, edges, own, spreads[rows], step_factor):
+    for start, end in _boxes(moments, edges, own, spreads[rows], step_factor, survey.wander):
         is_level = end == len(rows) and end - start >= LEAST_ROWS and np.ptp(own.y[start:]) > 0
         if is_level:
             shifts.append(float(own.times[start]))
@@ -143,7 +152,7 @@ def _likely_edges(
 
 
 def _boxes(
-    moments: np.ndarray, edges: np.ndarray, past: Past, spreads: np.ndarray, step_factor: float
+    moments: np.ndarray, edges: np.ndarray, past: Past, spreads: np.ndarray, step_factor: float, wander: float
 ) -> Iterator[tuple[int, int]]:
     """Each one's first row, and the row after its last, from the clearest on."""
     count, (first, second) = len(past.y), np.triu_indices(len(edges), 1)
@@ -157,13 +166,14 @@ def _boxes(
     costs[~is_shift & ((2 * lengths > count) | ((starts == 0) & (lengths >= LEAST_ROWS)))] = np.inf
     may_be_partial = (lengths == 1) & ((starts == 0) | (ends == count)) & (past.y[starts] >= 0)
     usual = np.maximum(spreads[starts], spreads[ends - 1]) * np.where(lengths > 1, step_factor, 1)
+    least_sizes = np.maximum(_LEAST_SIZE, _WANDERS * wander * (lengths > 1))
     for _ in edges:
         pulls = moments[first, -1] - moments[second, -1]
         strengths = moments[first, first] + moments[second, second] - 2 * moments[first, second]
         strengths = np.maximum(strengths, 1e-9 * moments.diagonal()[:-1].max() + 1e-300)
         gains = pulls**2 / strengths / usual**2
         gains -= np.where(may_be_partial & (pulls < 0), _PARTIAL, costs)
-        gains[np.abs(pulls) < _LEAST_SIZE * strengths] = -np.inf
+        gains[np.abs(pulls) < least_sizes * strengths] = -np.inf
         best = gains.argmax()
         if gains[best] <= 0:
             return

@@ -122,22 +122,26 @@ class System(NamedTuple):
 
     def diagnose(self, blocks: list[Block], valid: np.ndarray) -> Diagnosis:
         """One pass backwards (de Jong and Penzer, "Diagnosing shocks in time series", 1998)."""
-        size, parts = len(self.rates), []
+        size, constant, parts = len(self.rates), self.terms[-1].columns.start + 1, []
         slope, curvature = np.zeros(size), np.zeros((size, size))
         for block in reversed(blocks):
             whitener, gain = block.whitener, block.gain.T @ block.whitener
             weights = whitener.T @ block.surprise - slope @ gain
-            precisions = (whitener**2).sum(0) + (gain * (curvature @ gain)).sum(0)
+            bent = curvature @ gain
+            precision = whitener.T @ whitener + gain.T @ bent  # this block of K^-1
+
             # A step is in its own and the later rows of the block, and then in the constant.
-            inside, after = (np.cumsum(a[:, ::-1], axis=1)[:, ::-1] for a in (whitener, -gain))
-            after[self.terms[-1].columns.start + 1] += 1
-            strength = (inside**2).sum(0) + (after * (curvature @ after)).sum(0)
-            parts.append([weights, precisions, block.surprise @ inside + slope @ after, strength])
+            pulls = _from_each_on(weights) + slope[constant]
+            inside = _from_each_on(2 * np.triu(precision).sum(axis=1) - precision.diagonal())
+            strengths = inside - 2 * _from_each_on(bent[constant]) + curvature[constant, constant]
+            parts.append([weights, precision.diagonal(), pulls, strengths])
+
             if block.rows.start:
-                passage = self._moved(block.gap, np.eye(size)) - gain @ block.ahead
-                seen = whitener @ block.ahead
-                slope = block.surprise @ seen + slope @ passage
-                curvature = seen.T @ seen + passage.T @ curvature @ passage
+                slope = self._moved_back(block.gap, slope) + weights @ block.ahead
+                half = block.ahead.T @ precision / 2 - self._moved_back(block.gap, bent)
+                half = half @ block.ahead
+                moved = self._moved_back(block.gap, self._moved_back(block.gap, curvature).T)
+                curvature = moved + half + half.T
         weights, precisions, pulls, strengths = np.concatenate(parts[::-1], axis=1)
         variances = np.maximum(1 / precisions - _IGNORED_NOISE * ~valid, self.noise)
         steps = Errors(pulls / (strengths := np.maximum(strengths, 1e-12)), 1 / strengths)
@@ -240,6 +244,11 @@ class System(NamedTuple):
 
     def _moved_back(self, gap: float, slope: np.ndarray) -> np.ndarray:
         """By the transpose of that move."""
-        moved = slope * self._decays(np.asarray(gap))
+        moved = (slope.T * self._decays(np.asarray(gap))).T
         moved[1] += gap * self.rates[0] * moved[0]
         return moved
+
+
+def _from_each_on(values: np.ndarray) -> np.ndarray:
+    """The sum of each entry and those after it."""
+    return np.cumsum(values[::-1])[::-1]

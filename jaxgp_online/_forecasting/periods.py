@@ -115,7 +115,7 @@ def _evidence(
         order = np.rint(bins * period / span).clip(1, count)
         # A season that drifts has broad peaks.
         is_free &= np.abs(bins - order * span / period) > min(
-            1 + span / period / 50, span / period / 3
+            1 + span / period / 12, span / period / 3
         )
     if not is_free.any():
         return None

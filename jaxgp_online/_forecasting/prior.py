@@ -2,7 +2,7 @@
 
     z(t) = line(t) + levels(t) + seasons(t) + cycle(t) + inputs(t) . w + shifts(t) + noise
 
-Each part is a GP in time. The line may bend. The levels are Matern processes. A season is a sum of
+Each part is a GP in time. The line may bend, or level off. The levels are Matern processes. A season is a sum of
 harmonics whose weights drift, and the cycle is one such wave with a period of its own.
 
 Times are in steps, and z has a variance of about 1. The hyperparameters have fixed priors, which
@@ -83,6 +83,7 @@ class Prior(NamedTuple):
     vector: np.ndarray = np.zeros(0)  # the hyperparameters, in spreads from their centres
     cycle: float = 0.0  # the first guess at its period, or 0 if there is none
     is_detailed: bool = False  # many rows show sharp seasons, and passing changes in the shortest
+    levelling: tuple[float, float] | None = None  # the centre and width of a tanh, for the line
 
     @classmethod
     def of(cls, times: np.ndarray, periods: tuple[float, ...], inputs: int) -> "Prior":
@@ -126,6 +127,9 @@ class Prior(NamedTuple):
             seasons.append(waves(times, self.cycle_period, 1))
         slope = (times[:, None] - self.middle) * (3.5 / max(self.span, 8))
         bend = (slope**2 - 1) * min(self.span / _LONG_ROWS, 1)  # in few rows, it is chance
+        if self.levelling:
+            centre, width = self.levelling
+            slope, bend = 2 * np.tanh((times[:, None] - centre) / width), 0 * bend
         steps = times[:, None] >= np.array([time for time, _ in self.shifts])
         levels = [ones, 0 * ones, *[ones] * (self.levels - 1)]
         return np.concatenate([*levels, *seasons, slope, ones, bend, inputs, steps], axis=1)

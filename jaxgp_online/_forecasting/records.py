@@ -23,10 +23,10 @@ RECORDS = CLOCK_RECORDS | {
     "View": Record.of(View, "scale prior belief weight profile"),
     "Scale": Record.of(Scale, "offset spread is_root", level="centre"),
     "SeriesPrior": Record.of(
-        Prior, "periods middle span levels inputs shifts vector cycle is_detailed"
+        Prior, "periods middle span levels inputs shifts vector cycle is_detailed levelling"
     ),
     "SeriesBelief": Record.of(Belief, "time explained", states="mean"),
-    "Profile": Record.of(Profile, "periods factors"),
+    "Profile": Record.of(Profile, "periods factors near_variance far_factor"),
     "Demand": Record.of(Demand, "rate usual is_whole"),
     "Bounds": Record.of(Bounds, "low high is_reached"),
     "Tails": Record.of(Tails, "degrees factor"),

@@ -118,6 +118,8 @@ def climb(prior: Prior, sample: Sample, features: np.ndarray, z: np.ndarray) -> 
         vector, loss = 0 * vector, loss_at(0 * vector)
     for _ in range(_MOST_STEPS):
         gradient, information = evidence.derivatives()
+        # The information lacks this part of the curvature, which matters far from the mode.
+        information += np.diag(gradient.clip(0))
         gradient = spread * gradient + vector
         gradient[(np.abs(vector) >= _WIDEST) & (gradient * vector < 0)] = 0
         step, gain = _newton_step(gradient, information * spread * spread[:, None])
@@ -131,7 +133,7 @@ def climb(prior: Prior, sample: Sample, features: np.ndarray, z: np.ndarray) -> 
         else:
             break
         vector, loss, gain = moved, new, loss - new
-        if gain < _LEAST_GAIN:
+        if gain < _LEAST_GAIN / 2:
             break
     return prior._replace(vector=vector), loss
 

@@ -23,7 +23,7 @@ from .views import Past
 KEPT_ROWS = 8192  # the newest, and as many again sampled from all
 _PUZZLING_RUNS = (stills.LEAST_ROWS, 8, 64)  # of suspects, which a tuning then judges at once
 _WEEK_SECONDS = 7 * 86_400
-_WILD_GROWTH = 10
+_WILD_GROWTH, _FAR_RANGES = 10, 20
 
 
 class Task(NamedTuple):
@@ -153,16 +153,19 @@ class Series(NamedTuple):
                 "X has values that are missing or were never learnt. They count as the average, "
                 "and widen the interval"
             )
-        if self._first_varies(inputs):
-            return "X changes an input that has never varied, so its effect is unknown"
+        if self._are_new(inputs):
+            return (
+                "X changes an input that has never varied, or varied far less, so its effect is "
+                "unknown"
+            )
         if np.abs(means).max() > _WILD_GROWTH * np.nanmax(np.abs(self.values)) > 0:
             return f"The forecast passes {_WILD_GROWTH} times the largest value, if a trend lasts"
         return None
 
-    def _first_varies(self, inputs: np.ndarray) -> bool:
+    def _are_new(self, inputs: np.ndarray) -> bool:
         earlier = self.kept.table.values[:, 1 : self.kept.width]
         low, high = np.fmin.reduce(earlier), np.fmax.reduce(earlier)
-        return bool(np.any((low == high) & (abs(inputs - low) > 0)))
+        return bool(np.any(abs(inputs - low) > _FAR_RANGES * (high - low)))
 
     def _brief(self, task: Task, past: Past) -> Brief:
         if task.periods is None:

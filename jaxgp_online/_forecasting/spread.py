@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LEAST_CYCLES, _MOST_PHASES = 6, 48
+from .._history.kept import BLOCK_ROWS
+from .._history.scoring import Errors
+
+_LEAST_CYCLES, _MOST_PHASES = 8, 48
+_LATEST_ROWS = 1536
 _LARGEST_SQUARE = 9.0  # times the phase's usual one
 _LEAST_VARIANCE = 1e-3
 _LONG_ROWS = 256  # from which errors show the weight of their tails
@@ -13,15 +17,20 @@ _WIDE, _NARROW = 1.96, 1.04  # the normal scores of central 95% and 70% interval
 
 
 class Profile(NamedTuple):
-    """A factor on the variance for each phase of the seasons, such as each hour of the day."""
+    """Factors on the GP's variance: one for each phase of the seasons, such as each hour of the
+    day, and one on what it adds beyond a step ahead."""
 
     periods: tuple[float, ...] = ()
     factors: tuple[np.ndarray, ...] = ()
+    near_variance: float = 0.0
+    far_factor: float = 1.0
 
     @classmethod
-    def of(cls, times: np.ndarray, squares: np.ndarray, periods: tuple[float, ...]) -> "Profile":
-        """From squared scores. Phases differ only as far as chance would not make them."""
-        profile = cls()
+    def of(
+        cls, times: np.ndarray, near: Errors, far: Errors, periods: tuple[float, ...]
+    ) -> "Profile":
+        """From the errors one step ahead, and those from up to a block before."""
+        profile, squares = cls(), near.scores + far.scores
         for period in periods:
             if len(times) < _LEAST_CYCLES * period:
                 break
@@ -29,7 +38,20 @@ class Profile(NamedTuple):
             factors = _shrunk(_phases(times, period, count), count, squares / profile.at(times))
             if factors is not None:
                 profile = cls((*profile.periods, period), (*profile.factors, factors))
-        return profile
+        if len(times) < _LONG_ROWS:
+            return profile
+        # The latest rows count, and each block of them is about one piece of evidence.
+        latest = slice(-_LATEST_ROWS, None)
+        scores = np.array([near.scores, far.scores])[:, latest] / profile.at(times[latest])
+        near_score, far_score = np.quantile(scores, [0.7, 0.8, 0.9], axis=1).mean(axis=0) + 1e-12
+        blocks = scores.shape[1] / BLOCK_ROWS
+        factor = np.clip(far_score / near_score, 0.1, 10) ** (blocks / (blocks + 2))
+        near_variance = float(np.median(near.variance))
+        return profile._replace(near_variance=near_variance, far_factor=float(factor))
+
+    def applied(self, times: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        beyond = np.maximum(variances - self.near_variance, 0)
+        return (variances + (self.far_factor - 1) * beyond) * self.at(times)
 
     def at(self, times: np.ndarray) -> np.ndarray:
         total = np.ones(len(times))
@@ -48,9 +70,9 @@ class Tails(NamedTuple):
     def of(cls, scores: np.ndarray, rows: int) -> "Tails":
         """Few `rows` leave the spread in doubt. Many show the shape, by their errors' `scores`."""
         if len(scores) < _LONG_ROWS:
-            return cls(max(rows - 1.0, 2.5))
+            return cls(max(rows - 1.0, 2.5), ((rows + 1) / max(rows - 1, 1)) ** 0.5)
         narrow, wide = np.quantile(np.abs(scores), [0.7, 0.95])
-        options = [cls(degrees) for degrees in _DEGREES]
+        options = [cls(degrees) for degrees in _DEGREES.tolist()]
         ratios = np.array([each.at(_NARROW) / each.at(_WIDE) for each in options])
         best = options[np.abs(ratios - narrow / (wide + 1e-300)).argmin()]
         return best._replace(factor=float(_WIDE / best.at(_WIDE)))  # the 95% interval is set apart
@@ -83,9 +105,10 @@ def _shrunk(phases: np.ndarray, count: int, squares: np.ndarray) -> np.ndarray |
     means = np.bincount(phases, squares, count) / sizes / squares.mean()
     means = np.where(np.bincount(phases, minlength=count) > 1, means.clip(_LEAST_VARIANCE), 1)
     logs = np.log(means) - np.log(means).mean()
-    chance = max(np.var(squares / squares.mean() / means[phases]), 2) / (sizes - 1).clip(1)
-    if np.sum(logs**2 / chance) < count + 4 * np.sqrt(2 * count):
+    ratios = squares / squares.mean()
+    if np.sum(logs**2 * (sizes - 1)) / np.var(ratios).clip(2, 8) < count + 5 * np.sqrt(2 * count):
         return None
+    chance = max(np.var(ratios / means[phases]), 2) / (sizes - 1).clip(1)
     between = max(np.mean(logs**2 - chance), 0)
     factors = np.exp(logs * between / (between + chance))
     return factors / np.mean(factors[phases])

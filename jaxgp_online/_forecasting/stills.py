@@ -66,7 +66,7 @@ def _is_improbable(y: np.ndarray, value: float) -> np.ndarray:
     lengths, is_own = ends - starts, y[starts] == value
     nats = []
     for compared in (np.sort(lengths[is_own]), np.sort(lengths)):
-        counts = np.searchsorted(compared, lengths / 2)
+        counts = np.searchsorted(compared, np.maximum(lengths / 2, lengths.clip(max=4)))
         repeats = np.r_[0, np.cumsum(compared - 1)][counts]
         surprise = betaln(repeats + 1, counts + 1) - betaln(repeats + lengths, counts + 1)
         nats.append((counts, surprise))

@@ -12,21 +12,21 @@ from .._calendar.catalogue import COARSE
 from .._calendar.days import Misses, usual_values
 from .._calendar.names import Event
 from .._calendar.search import events_in
+from .._history.scoring import Errors
 from .._history.tracker import MOST_SCORED, Tracker
-from .cycles import cycle_in
 from .departures import Departures, Survey, departures_in, first_guess
 from .effects import Calendar, pooled
 from .episodes import Episodes
 from .fit import Fit, scored_by
 from .kalman import Block
 from .laws import Bounds, Demand
-from .periods import is_usual, with_found
+from .periods import with_found
 from .prior import Prior
 from .search import Sample
 from .spread import Profile, Tails
 from .stills import still_rows
 from .views import Past, View
-from .weighing import prior_with_cycle, scales_for, tuned_views, with_shifts
+from .weighing import better_prior, scales_for, tuned_views, with_shifts
 
 _ROUNDS = 4
 _MATERIAL_SHARE = 0.1  # of the squared errors, for new departures to need a new search
@@ -77,9 +77,11 @@ def tune(past: Past, brief: Brief) -> tuple[Fit, np.ndarray]:
         shifts = findings.departures.shifts
         if is_material:
             scales = scales_for(past.y[past.valid], is_demand)
-            views, loss = tuned_views(scales, prior, past, sample.where(past.valid), shifts)
-            if not turn and (rival := _cycle(views[0], loss, past, sample, brief)):
-                views, loss = tuned_views(scales, rival, past, sample.where(past.valid), shifts)
+            some = sample.where(past.valid)
+            views, loss = tuned_views(scales, prior, past, some, shifts)
+            is_plain = not (prior.cycle or prior.levelling)
+            if is_plain and (better := better_prior(views[0], loss, past, some, brief.periods)):
+                views = tuned_views(scales, better, past, some, shifts)[0]
             prior = views[0].prior
         survey = _surveyed(with_shifts(views[0], past, shifts, rescales=False), past)
         if turn == _ROUNDS:
@@ -143,17 +145,6 @@ def _events(past: Past, usual: np.ndarray, brief: Brief) -> list[Event]:
     return events_in(misses, brief.holidays) if misses else []
 
 
-def _cycle(view: View, loss: float, past: Past, sample: Sample, brief: Brief) -> Prior | None:
-    """A period that the values alone have suggested may be such a cycle, and no season."""
-    prior, ordinary = view.prior, past.take(past.valid)
-    firm = tuple(each for each in prior.periods if each in brief.periods or is_usual(each))
-    if not (period := cycle_in(ordinary.times, view.z(ordinary), firm)):
-        return None
-    if firm != prior.periods:
-        prior = Prior.of(past.times[np.argmax(past.valid) :], firm, prior.inputs)
-    return prior_with_cycle(view, loss, prior.with_cycle(period), past, sample.where(past.valid))
-
-
 def _surveyed(view: View, past: Past) -> Survey:
     survey = Survey.of(view, past)
     return survey._replace(view=_profiled(survey.view, past, survey.blocks))
@@ -161,12 +152,10 @@ def _surveyed(view: View, past: Past) -> Survey:
 
 def _profiled(view: View, past: Past, blocks: list[Block]) -> View:
     """By the errors one step ahead, and by those from before each block, which are further."""
-    near = np.concatenate([block.errors.scores for block in blocks])
-    far = np.concatenate(
-        [blocks[0].errors.scores, *(each.far_errors.scores for each in blocks[1:])]
-    )
-    rows = _telling(past, view.prior.periods)
-    profile = Profile.of(past.times[rows], (near + far)[rows], view.prior.periods)
+    near = Errors(*np.concatenate([block.errors for block in blocks], axis=1))
+    far = np.concatenate([blocks[0].errors, *(block.far_errors for block in blocks[1:])], axis=1)
+    rows, periods = _telling(past, view.prior.periods), view.prior.periods
+    profile = Profile.of(past.times[rows], near.take(rows), Errors(*far).take(rows), periods)
     return view._replace(profile=profile)
 
 

@@ -135,7 +135,7 @@ class View(NamedTuple):
         mean, variance = system.predict(self.belief, rows.times, features)
         is_unknown = (is_vague | np.isinf(rows.inputs)).any(axis=1)
         missing = np.isnan(rows.inputs) @ weights**2 + is_unknown
-        return mean, variance * self.profile.at(rows.times) + missing
+        return mean, self.profile.applied(rows.times, variance) + missing
 
     def shift_sizes(self) -> Errors:
         """Of the standardised values, with their doubt."""

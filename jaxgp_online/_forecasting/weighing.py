@@ -2,16 +2,19 @@
 
 import numpy as np
 
+from .cycles import cycle_in
+from .growth import levelling_in
+from .periods import is_usual
 from .prior import Prior
 from .search import Sample, climb
 from .views import Past, Scale, View
 
-# Growth seldom stays exponential, so the plain view keeps its half until logs lead by about this
-# log likelihood a row. Logs, whose trend is the bolder, give way to a small lead in all.
+# Growth seldom stays exponential, so in a short series the plain view keeps its half until logs
+# lead by about this log likelihood a row. Otherwise a small lead in all is enough.
 _CLEAR_ROW_LEAD, _CLEAR_LEAD = 2.0, 12.0
 _LEAST_WEIGHT = 0.05
 _ROOT_OFFSET = 0.01  # of the mean; the root's slope is infinite at 0
-_CYCLE_NATS = 5.0
+_CYCLE_NATS, _LEVELLING_NATS = 6.0, 3.0  # that each must gain
 
 
 def scales_for(y: np.ndarray, is_demand: bool) -> list[Scale]:
@@ -27,6 +30,10 @@ def tuned_view(
 ) -> tuple[View, float]:
     """From the `prior`'s hyperparameters on, with its loss on the series' own values."""
     view = with_shifts(View(scale, prior), past, shifts)
+    if prior.levelling:  # whose shape depends on the scale
+        rows = past.take(past.valid)
+        levelling = levelling_in(rows.times, view.z(rows))[0]
+        view = view._replace(prior=view.prior._replace(levelling=levelling))
     some = past.take(sample.rows)
     prior, loss = climb(view.prior, sample, view.features(some), view.z(some))
     return view._replace(prior=prior), loss + view.scale.log_stretch(some.y)
@@ -51,17 +58,34 @@ def tuned_views(
         prior = tuned[-1][0].prior  # the next starts where this ended, which is near
     tuned.sort(key=lambda pair: pair[1])
     (best, least), (other, loss) = tuned[0], tuned[-1]
-    clear = _CLEAR_LEAD if best.scale.offset is None else _CLEAR_ROW_LEAD * len(sample.rows)
+    is_bold = best.scale.offset is not None and not prior.is_detailed
+    clear = _CLEAR_ROW_LEAD * len(sample.rows) if is_bold else _CLEAR_LEAD
     share = float(np.exp(-(((loss - least) / clear) ** 4)) / 2)
     if share < _LEAST_WEIGHT or len(tuned) == 1:
         return [best], least
     return [best._replace(weight=1 - share), other._replace(weight=share)], least
 
 
-def prior_with_cycle(
-    view: View, loss: float, rival: Prior, past: Past, sample: Sample
+def better_prior(
+    view: View, loss: float, past: Past, sample: Sample, known: tuple[float, ...]
 ) -> Prior | None:
-    """The `rival`, which has a cycle, once tuned, if it is clearly likelier than the `view`."""
-    shifts = tuple(time for time, _ in view.prior.shifts)
-    tuned, new_loss = tuned_view(view.scale, rival, past, sample, shifts)
-    return tuned.prior if new_loss < loss - _CYCLE_NATS else None
+    """One with a cycle, or whose growth levels off, if that is clearly likelier than the view's.
+
+    A period that is not `known`, and that no calendar gives, may be the cycle and no season.
+    """
+    prior, rows = view.prior, past.take(past.valid)
+    shifts = tuple(time for time, _ in prior.shifts)
+    rivals = []
+    firm = tuple(period for period in prior.periods if period in known or is_usual(period))
+    if period := cycle_in(rows.times, view.z(rows), firm):
+        plain = prior if firm == prior.periods else Prior.of(rows.times, firm, prior.inputs)
+        rivals.append((view.scale, plain.with_cycle(period), _CYCLE_NATS))
+    levelling, is_clear = levelling_in(rows.times, rows.y / view.scale.spread)
+    if is_clear:
+        rivals.append((view.scale, prior._replace(levelling=levelling), _LEVELLING_NATS))
+    best = None
+    for scale, rival, cost in rivals:
+        tuned, new = tuned_view(scale, rival, past, sample, shifts)
+        if new + cost < loss:
+            best, loss = tuned.prior, new + cost
+    return best
