@@ -124,6 +124,8 @@ def test_a_future_with_some_of_the_keys_serves_all_series_that_agree_in_them(lea
 def test_a_future_that_cannot_be_joined_is_refused_by_name(learnt):
     for future, message in [
         (FUTURE[:-1], r"lacks 2024-03-06 of the series \('z', 1\)"),
+        (FUTURE[:0], "no rows"),
+        (FUTURE.to_dict("list") | {"promo": [0]}, "one length"),
         (FUTURE[6:], r"lacks 2024-03-01 of the series \('z', 2\)"),
         (FUTURE.drop(columns="item"), "repeats 2024-03-0.*other values"),
         (FUTURE.assign(day=FUTURE["day"] + pd.Timedelta("12h")), "between the series' steps"),
@@ -204,6 +206,27 @@ def test_rows_sent_again_or_as_blanks_change_nothing(expected):
     forecaster.partial_fit("sales", data=PAST[::2])
     forecaster.partial_fit("sales", data=PAST.assign(sales=np.nan))
     assert_same(forecaster.forecast(6, FUTURE), expected)
+
+
+def test_where_times_repeat_more_rows_for_the_latest_are_added():
+    y, times = np.random.default_rng(0).normal(size=12), np.arange(12) // 3
+    forecaster = new().fit(y[:7], times[:7]).partial_fit(y[7:], times[7:]).partial_fit(y, times)
+    assert forecaster.partial_fit(y[9:], times[9:]).components()["time"].tolist() == list(times)
+
+
+def test_row_labels_that_start_again_correct_nothing():
+    first, second = (pd.Series([1.0, 2, 4], np.arange(3)) for _ in range(2))
+    with pytest.raises(ValueError, match="may hold times or row labels"):
+        new().fit(first).partial_fit(second)
+
+
+def test_several_keys_may_be_given_without_a_table(expected):
+    keys = PAST[KEYS]
+    pairs = list(keys.itertuples(index=False, name=None))
+    for given in [keys["shop"], keys["item"]], pd.MultiIndex.from_frame(keys), pairs:
+        forecaster = new().fit(PAST["sales"], PAST["day"], given, PAST[["promo"]])
+        table = forecaster.forecast(6, shuffled(FUTURE))
+        np.testing.assert_array_equal(table["mean"], expected["mean"])
 
 
 def test_a_value_older_than_the_kept_rows_is_refused_by_name(monkeypatch):

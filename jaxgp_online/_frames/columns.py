@@ -66,7 +66,7 @@ def read_inputs(estimator: Any, X: Data, learnt: Columns | None) -> tuple[Data, 
         # An older model may have taken a stored index for an input.
         stored = named_columns(X, has_index=True) or {}
         named |= {key: stored[key] for key in learnt.keys if key in stored}
-    lengths = set(map(_length, named.values()))
+    lengths = set(map(length_of, named.values()))
     if len(lengths) != 1 or not lengths.pop():
         raise ValueError(
             "X must hold columns of one length, and at least one row. For a single row, use "
@@ -97,7 +97,7 @@ def read_one(x: Data, learnt: Columns | None) -> tuple[list[float], Columns]:
         )
     if columns.kinds.count(NUMBER) == columns.width and all(map(is_plain, values)):
         return values, columns
-    cells, columns = _read([v if _length(v) == 1 else [v] for v in values], columns, "x")
+    cells, columns = _read([v if length_of(v) == 1 else [v] for v in values], columns, "x")
     return cells[0].tolist(), columns
 
 
@@ -147,7 +147,7 @@ def as_one_row(y: Data) -> Data:
     """One row's targets, as `read_targets` takes them."""
     if (mapping := _as_mapping(y)) is None:
         return [y]
-    return {key: value if _length(value) == 1 else [value] for key, value in mapping.items()}
+    return {key: value if length_of(value) == 1 else [value] for key, value in mapping.items()}
 
 
 def plain_targets(y: Data, learnt: Columns) -> list[float] | None:
@@ -183,7 +183,7 @@ def in_learnt_order(X: Data, learnt: Columns) -> Data:
 
 
 def _read(parts: list, columns: Columns, name: str) -> tuple[np.ndarray, Columns]:
-    cells = np.empty((_length(parts[0]) if parts else 1, len(parts)))
+    cells = np.empty((length_of(parts[0]) if parts else 1, len(parts)))
     kinds, ways, names = list(columns.kinds), dict(columns.ways), dict(columns.names)
     zones: dict[int, Zone | None] = dict(columns.zones)
     for index, (part, kind) in enumerate(zip(parts, columns.kinds, strict=True)):
@@ -230,11 +230,11 @@ def _complaint(name: str, columns: Columns, index: int, row: int, value: Any, fa
 
 
 def _check_length(name: str, values: Data, count: int) -> None:
-    if (length := _length(values)) != count:
+    if (length := length_of(values)) != count:
         raise ValueError(f"X has {count} rows but {name} has {length}. Give one for each row.")
 
 
-def _length(column: Data) -> int:
+def length_of(column: Data) -> int:
     """0 for what is no column."""
     shape = getattr(column := column.values if type(column) is Typed else column, "shape", None)
     if shape is not None:

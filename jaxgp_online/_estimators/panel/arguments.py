@@ -9,6 +9,7 @@ import numpy as np
 from ..._base.parameters import warn
 from ..._base.rows import Data
 from ..._frames.cells import CATEGORY, DATE, DURATION, NUMBER, UNKNOWN
+from ..._frames.columns import length_of
 from ..._frames.containers import named_columns, typed
 from .columns import Frame, is_unnamed, label_of, levels_of, single
 from .state import Labels, Panel
@@ -40,7 +41,7 @@ class Roles(NamedTuple):
 
 def roles_of(arguments: Arguments, old: Panel | None) -> Roles:
     y, time, series, X, data = arguments
-    frame = Frame({}, levels_of(y)) if data is None else Frame.of(data)
+    frame = _index_of(y) if data is None else Frame.of(data)
     if frame is None:
         raise TypeError(f"data must be a table with named columns, but got {type(data).__name__}.")
     if old and data is not None:
@@ -52,7 +53,7 @@ def roles_of(arguments: Arguments, old: Panel | None) -> Roles:
         raise ValueError(f"{both.pop()!r} is both y and an input, but it is not known in advance.")
     keys = {} if series is None else _named("series", series, frame)
     if keys is None:
-        keys = named_columns(series) or {label_of(series): series}
+        keys = _given_keys(series)
     times = {} if time is None else _named("time", time, frame)
     if times is None:
         times = {label_of(time): single("time", time)}
@@ -62,7 +63,7 @@ def roles_of(arguments: Arguments, old: Panel | None) -> Roles:
         raise ValueError("The earlier rows had no time. Leave out `time`, or `fit` anew.")
     if not times and kind != COUNTED:
         taken = {*keys, *(target or ()), *(inputs or ())}
-        times = _own_time(frame, taken, kind)
+        times = _own_time(frame, taken, old)
     if series is None and times.keys() & frame.levels.keys():
         keys = _own_keys(frame, times, old)
 
@@ -74,6 +75,11 @@ def roles_of(arguments: Arguments, old: Panel | None) -> Roles:
         X if inputs is None else inputs or None,
         Labels(time_label, _key_labels(keys)),
     )
+
+
+def _index_of(y: Data) -> Frame:
+    frame = Frame.of(y)
+    return Frame({}, frame.levels if frame else levels_of(y))
 
 
 def _as_before(arguments: Arguments, frame: Frame, old: Panel) -> tuple[Data, Data, Data]:
@@ -98,7 +104,7 @@ def _named(argument: str, value: Data, frame: Frame) -> Named | None:
         return None
     if all(label in columns for label in labels) and len(set(labels)) == len(labels):
         return {label: columns[label] for label in labels}
-    if not frame.columns or (is_list and len(labels) == _count_rows(frame)):
+    if not frame.columns or (is_list and len(labels) == frame.length):
         return None
     absent = next((label for label in labels if label not in columns), None)
     if absent is None:
@@ -107,11 +113,25 @@ def _named(argument: str, value: Data, frame: Frame) -> Named | None:
     raise ValueError(f"{argument} names {absent!r}, but the columns of data are {listed}.")
 
 
-def _count_rows(frame: Frame) -> int:
-    return len(typed(next(iter(frame.columns.values()))).values)
+def _given_keys(series: Data) -> Named:
+    """One column, or several: in a table, a list, a MultiIndex, or a tuple for each row."""
+    if getattr(series, "nlevels", 1) > 1:
+        series = series.to_frame(index=False)
+    if (named := named_columns(series)) is not None:
+        return named
+    columns = [series]
+    if isinstance(series, list | tuple) and series:
+        if isinstance(series[0], tuple):
+            columns = [list(column) for column in zip(*series, strict=True)]
+        elif length_of(series[0]) > 1:
+            columns = list(series)
+    labels = [label_of(column) for column in columns]
+    if len(set(labels)) < len(labels):
+        labels = [f"level_{place}" for place in range(len(labels))]
+    return dict(zip(labels, columns, strict=True))
 
 
-def _own_time(frame: Frame, taken: set[Hashable], kind: str) -> Named:
+def _own_time(frame: Frame, taken: set[Hashable], old: Panel | None) -> Named:
     """An index level that holds times, or else a table's one column of dates."""
     levels = {label: level for label, level in frame.levels.items() if label not in taken}
     if len(frame.levels) > 1 and levels:
@@ -125,7 +145,7 @@ def _own_time(frame: Frame, taken: set[Hashable], kind: str) -> Named:
     if dated:
         return {dated[0]: frame.columns[dated[0]]}
     for label, level in levels.items():
-        if kinds[label] == UNKNOWN or (kinds[label] == NUMBER and _counts_time(label, level, kind)):
+        if kinds[label] == UNKNOWN or (kinds[label] == NUMBER and _counts_time(label, level, old)):
             return levels
     return {}
 
@@ -143,14 +163,14 @@ def _time_level(levels: Named) -> Named:
     return {found[0]: levels[found[0]]}
 
 
-def _counts_time(label: Hashable, level: Data, kind: str) -> bool:
+def _counts_time(label: Hashable, level: Data, old: Panel | None) -> bool:
     """Whether an index of numbers holds times, and not row labels that filtering has left."""
     if not is_unnamed(label):
         return True
     values = typed(single("time", level)).values
     if values.dtype.kind not in "iu":
         return True
-    if kind not in (UNKNOWN, NUMBER) or not len(values):
+    if (old and old.task.time_kind != NUMBER) or not len(values):
         return False
     gaps = np.diff(values.astype(np.int64))
     if _YEARS[0] <= values.min() and values.max() <= _YEARS[1]:
@@ -161,7 +181,14 @@ def _counts_time(label: Hashable, level: Data, kind: str) -> bool:
             )
         return bool((gaps > 0).all())
     is_run = len(values) > 1 and (gaps == 1).all()
-    return bool(is_run and hasattr(level, "nlevels") and type(level).__name__ != "RangeIndex")
+    if not is_run or not hasattr(level, "nlevels") or type(level).__name__ == "RangeIndex":
+        return False
+    if old and values[0] <= max(one.last[0] for one in old.series.values()):
+        raise ValueError(
+            f"The index goes back to {values[0]}, and may hold times or row labels. To correct "
+            "earlier rows, give it as `time`. For the next steps, use `reset_index(drop=True)`."
+        )
+    return True
 
 
 def _own_keys(frame: Frame, times: Named, old: Panel | None) -> Named:

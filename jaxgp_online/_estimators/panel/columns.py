@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._base.rows import Data
 from ..._frames.cells import DATE, DURATION, NUMBER, read_column
+from ..._frames.columns import length_of
 from ..._frames.containers import STORED_INDEX, Typed, named_columns
 from ..._frames.text_column import BadCell
 from .state import UNCHANGED
@@ -24,12 +25,18 @@ class Frame(NamedTuple):
         """None if its columns have no names."""
         if (columns := named_columns(table, has_index=True)) is None:
             return None
+        if len(lengths := set(map(length_of, columns.values()))) > 1:
+            raise ValueError(f"A table's columns must have one length, but have {sorted(lengths)}.")
         is_arrow = hasattr(table, "replace_schema_metadata")
         about = (is_arrow and table.schema.pandas_metadata) or {}
         stored = about.get("index_columns", ())
         labels = [label for label in columns if label in stored or is_unnamed(label)]
         levels = {label: columns.pop(label) for label in labels}
         return cls(columns, levels or levels_of(table))
+
+    @property
+    def length(self) -> int:
+        return max(map(length_of, self.all.values()), default=0)
 
     @property
     def all(self) -> dict[Hashable, Data]:

@@ -86,6 +86,8 @@ def read_input_table(X: Data, wanted: Wanted, count: int) -> InputTable:
             raise ValueError(f"X must have {learnt.width} column(s), but has shape {np.shape(X)}.")
         return InputTable(*_read_cells(X, learnt), None, wanted.format, None)
 
+    if not frame.length:
+        raise JoinError("X has no rows", "Give it one for each series and step.")
     free = _free_columns(frame, learnt)
     time = _time_label(frame, free, wanted)
     free = {label: column for label, column in free.items() if label != time}
@@ -100,17 +102,23 @@ def read_input_table(X: Data, wanted: Wanted, count: int) -> InputTable:
     if inputs:
         cells, columns = _read_cells(inputs, learnt)
     else:
-        count = len(values_of(next(iter(frame.all.values())))) if frame.all else count
-        cells, columns = np.zeros((count, 0)), Columns.of(0, ())
+        cells, columns = np.zeros((frame.length, 0)), Columns.of(0, ())
     may_be_labels = is_unnamed(time) and format.kind == NUMBER
     return InputTable(cells, columns, times, format, groups, may_be_labels)
 
 
 def _free_columns(frame: Frame, learnt: Columns | None) -> dict[Hashable, Data]:
     """The levels and columns that are known to be no inputs."""
-    if learnt is None or not set(learnt.keys) <= frame.all.keys():
+    if learnt is None:
         return frame.levels
-    return {label: column for label, column in frame.all.items() if label not in learnt.keys}
+    if set(learnt.keys) <= frame.all.keys():
+        return {label: column for label, column in frame.all.items() if label not in learnt.keys}
+    # The inputs go by position, but none holds dates or has the name of a forecast's own column.
+    return frame.levels | {
+        label: column
+        for label, column in frame.columns.items()
+        if label in ("series", "time") or kind_of(column) == DATE
+    }
 
 
 def _time_label(frame: Frame, free: dict[Hashable, Data], wanted: Wanted) -> Hashable:
@@ -178,10 +186,19 @@ def _input_columns(frame: Frame, learnt: Columns | None, keys: set[Hashable]) ->
     if learnt and keys and set(learnt.keys) <= frame.all.keys():
         return {label: frame.all[label] for label in learnt.keys}
     inputs = {label: column for label, column in frame.columns.items() if label not in keys}
-    if not learnt or len(inputs) != learnt.width or inputs.keys() == set(learnt.keys):
+    if not (learnt and learnt.width) or inputs.keys() == set(learnt.keys):
         return inputs
     are_named = learnt.are_named and Columns.of(len(inputs), inputs).are_named
-    return inputs if are_named else dict(zip(learnt.keys, inputs.values(), strict=True))
+    if len(inputs) == learnt.width and not are_named:
+        return dict(zip(learnt.keys, inputs.values(), strict=True))
+    if lacking := [label for label in learnt.keys if label not in inputs]:
+        fault = f"X lacks {lacking}, of the inputs {list(learnt.keys)}, and has {list(inputs)}"
+        raise JoinError(fault, "Give it each input, with NaN where a value is not known.")
+    extra = [label for label in inputs if label not in learnt.keys]
+    raise JoinError(
+        f"X has {extra} besides the inputs, and no time or series that the forecaster knows",
+        "Call those columns as `fit` had them, or leave them out to match the rows by position.",
+    )
 
 
 def _read_cells(X: Data, learnt: Columns | None) -> tuple[np.ndarray, Columns]:

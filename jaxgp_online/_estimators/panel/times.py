@@ -7,7 +7,7 @@ from typing import NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from ..._base.rows import Data
+from ..._base.rows import Data, is_missing
 from ..._frames import times as stamps
 from ..._frames.cells import CATEGORY, DATE, DURATION, NUMBER, UNKNOWN, read_column
 from ..._frames.containers import Typed, as_series, typed
@@ -116,6 +116,9 @@ def _cells(column: Data, before: TimeFormat) -> tuple[np.ndarray, str, str]:
         seen: dict[tuple, int] = {}
         keys = ((value, getattr(value, "fold", 0)) for value in values.values.tolist())
         places = np.array([seen.setdefault(key, len(seen)) for key in keys], int)
+        moments = [v for v, _ in seen if isinstance(v, dt.datetime) and not is_missing(v)]
+        if len({moment.tzinfo is None for moment in moments}) > 1:
+            raise ValueError("Some times have a zone and others have none. Give each its zone.")
         distinct = (period_start(value) for value, _ in seen)
         values = Typed(np.fromiter(distinct, object), UNKNOWN)
     try:

@@ -32,10 +32,11 @@ def learn(
     jobs, tally = {}, Tally()
     for name, table in tables.items():
         one = panel.series[name]
-        if one.seen and table[0, 0] <= one.last[0]:
+        revises = _goes_back(one, table)
+        if revises:
             table, tally = _news(one, table, tally)
         if len(table):
-            jobs[name] = one, panel.task, table
+            jobs[name] = one, panel.task, table, revises and table[0, 0] <= one.last[0]
     if tally.too_old and not skips_old:
         raise ValueError(
             f"The time {tally.first_too_old}. Leave out the {tally.too_old:,} row(s) that are so "
@@ -63,16 +64,26 @@ def with_holidays(panel: Panel, given: Any, n_jobs: int | None) -> Panel:
     return panel._replace(task=task, series=dict(zip(panel.series, series, strict=True)))
 
 
-def updated(one: Series, task: Task, table: np.ndarray) -> Series:
+def updated(one: Series, task: Task, table: np.ndarray, revises: bool) -> Series:
     if not one.seen:
         return one.learn(task, table)
-    if table[0, 0] <= one.last[0]:
+    if revises:
         return _revised(one, task, table)
     expected = one.clock.following(one.last, len(table))
     one = one.learn(task, table)
     if np.array_equal(table[:, 0], expected) or not _calendar_has_changed(one):
         return one
     return one.tuned(task)
+
+
+def _goes_back(one: Series, table: np.ndarray) -> bool:
+    """Where a series has several rows at a time, more may come for the latest and correct none."""
+    if not one.seen or table[0, 0] != one.last[0]:
+        return bool(one.seen and table[0, 0] < one.last[0])
+    kept = kept_rows(one)
+    latest = kept[kept[:, 0] == one.last[0]]
+    is_resent = np.isin(latest[:, -1], table[table[:, 0] == one.last[0], -1]).all()
+    return bool(is_resent or np.diff(kept[:, 0]).all())
 
 
 def _news(one: Series, table: np.ndarray, tally: Tally) -> tuple[np.ndarray, Tally]:

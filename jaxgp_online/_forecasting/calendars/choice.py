@@ -21,6 +21,7 @@ Calendar = Even | Weekly | Monthly
 
 _ROUND_SECONDS = np.array([1, 60, 300, 600, 900, 1800, HOUR, DAY, WEEK])
 _PARTS_OF_A_YEAR = np.array([1, 1 / 2, 1 / 4, 1 / 12, WEEK / YEAR, DAY / YEAR])
+_FEW_GAPS = 8
 _SPARSEST = 100  # steps from a row to the next. Beyond that, the step is only the clock's precision
 
 
@@ -32,7 +33,9 @@ def calendar_of_seconds(readings: np.ndarray, are_dates: bool, is_sparse: bool) 
     if are_dates and (monthly := Monthly.of(readings)):
         return monthly
     unit = common_step(gaps, MICROSECOND)
-    if unit and np.ptp(gaps) < MICROSECOND:
+    if unit and is_sparse and unit % DAY == 0 and unit % WEEK and len(gaps) < _FEW_GAPS:
+        unit = DAY  # a few gaps share a divisor by chance
+    elif unit and np.ptp(gaps) < MICROSECOND:
         return Even.of(readings, unit)
     if repeating := Weekly.repeating(readings):
         return repeating
