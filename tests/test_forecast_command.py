@@ -108,7 +108,7 @@ def test_a_future_names_its_dates_or_what_it_lacks(run):
 
 def test_a_future_with_no_times_is_taken_in_order(run):
     pd.DataFrame({"price": [*PRICE[60:], 1, 2]}).to_csv("future.csv", index=False)
-    found, _ = run(TABLE[:60], "--future", "future.csv")
+    found, _ = run(TABLE[["sales", "month", "price"]][:60], "--future", "future.csv")
     np.testing.assert_allclose(found["mean"], SALES[60:], atol=0.5)
 
 

@@ -30,14 +30,16 @@ class Past(NamedTuple):
 
 
 def read_past(options: argparse.Namespace, learnt: Panel | None) -> Past:
+    planned = _planned_titles(options)
     with open_table(options.file, spelling(options), note, every_row=True) as reader:
         reader.survey()
         time, keys, target = _named_columns(reader, options, learnt)
         is_counted = learnt is not None and learnt.task.time_kind == COUNTED
-        time, target = _with_defaults(reader, time, keys, target, is_counted)
+        free = [column for column in reader.columns if column not in (time, target, *keys)]
+        time, target = _with_defaults(free, time, target, planned, is_counted)
         roles.check_target(reader, target, [NUMBER])
         others = [column for column in reader.columns if column not in (time, target, *keys)]
-        inputs = _input_kinds(options, learnt, reader, others)
+        inputs = _input_kinds(planned, learnt, reader, others)
         columns = _read(reader, time, keys, inputs | {target: NUMBER})
     if time and not keys:
         _refuse_mixed(columns[time].values, others)
@@ -73,6 +75,14 @@ def read_later(options: argparse.Namespace, past: Past, learnt: Panel) -> dict:
     return {name: columns[column] for name, column in named.items()}
 
 
+def _planned_titles(options: argparse.Namespace) -> set[str] | None:
+    """Those of the future's columns, in any case or spacing. None if there is no future."""
+    if not options.future:
+        return None
+    with open_table(options.future, spelling(options), lambda _: None) as future:
+        return {name_key(column.name) for column in future.every_column}
+
+
 def _named_columns(
     reader: Reader, options: argparse.Namespace, learnt: Panel | None
 ) -> tuple[Column | None, list[Column], Column | None]:
@@ -94,10 +104,16 @@ def _named_columns(
 
 
 def _with_defaults(
-    reader: Reader, time: Column | None, keys: list[Column], target: Column | None, is_counted: bool
+    free: list[Column],
+    time: Column | None,
+    target: Column | None,
+    planned: set[str] | None,
+    is_counted: bool,
 ) -> tuple[Column | None, Column]:
-    """The time is the first column of dates, or a lone one of numbers. The target is the last."""
-    free = [column for column in reader.columns if column not in (time, target, *keys)]
+    """The time is the first column of dates, or a lone one of numbers.
+
+    The target is the last column of numbers, and if possible one that the future lacks.
+    """
     dates = [column for column in free if _holds_times(column)]
     if not (time or is_counted) and dates:
         time = min(dates, key=lambda column: column.kind == DURATION)
@@ -105,10 +121,11 @@ def _with_defaults(
     if not target:
         if not free:
             raise TableError("no column of values is left; give the table one")
-        target = [*free, *(column for column in free if column.kind == NUMBER)][-1]
+        numbers = [column for column in free if column.kind == NUMBER]
+        unplanned = [c for c in numbers if name_key(c.name) not in (planned or ())]
+        *others, target = unplanned or numbers or free[-1:]
         free.remove(target)
-        others = free if time else free[1:]
-        if any(column.kind == NUMBER for column in others):
+        if others and (time or len(free) > 1):
             note(f"took column {target.name!r} for the values; --target names another")
     if not (time or is_counted) and len(free) == 1 and free[0].kind == NUMBER:
         time = free[0]
@@ -128,21 +145,18 @@ def _holds_times(column: Column) -> bool:
 
 
 def _input_kinds(
-    options: argparse.Namespace, learnt: Panel | None, reader: Reader, others: list[Column]
+    planned: set[str] | None, learnt: Panel | None, reader: Reader, others: list[Column]
 ) -> dict[Column, str]:
     """The inputs are the model's, or else the other columns that the future has too."""
     inputs = {}
     if learnt:
         names = list(learnt.inputs.keys)
-        if names and not options.future:
+        if names and planned is None:
             raise CommandError(f"the model has the inputs {roles.listed(names)}; give --future")
         inputs = dict(zip(roles.match(reader, names).values(), learnt.inputs.kinds, strict=True))
-    elif options.future:
-        with open_table(options.future, spelling(options), lambda _: None) as future:
-            shared = {name_key(column.title) for column in future.every_column if column.title}
-        chosen = [
-            c for c in others if name_key(c.title) in shared and not roles.is_index(reader, c)
-        ]
+    elif planned:
+        chosen = [c for c in others if name_key(c.name) in planned]
+        chosen = [column for column in chosen if not roles.is_index(reader, column)]
         inputs = {column: roles.input_kind(column, (), note) for column in chosen}
     if unused := [repr(column.name) for column in others if column not in inputs]:
         reason = "the model has no such input"
