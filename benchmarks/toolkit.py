@@ -130,7 +130,8 @@ def subsets(options: argparse.Namespace) -> None:
         settings = {"capacity": common.capacity(options, 50), "likelihood": others.get(kind)}
         for method in (gp.POG, gp.ExactGP, gp.SOGP):
             model = method(gp.kernels.RBF([1.5, 1.5]), deviation**2, **settings)
-            yield float(np.mean((predicted(model, X, y, X_test) - f_test) ** 2))
+            rows = slice(model.capacity if method is gp.ExactGP else None)
+            yield float(np.mean((predicted(model, X[rows], y[rows], X_test) - f_test) ** 2))
 
     def row(kind: str) -> list[Any]:
         table = np.array([list(errors(kind, s)) for s in range(common.sized(options, 10, 1))])

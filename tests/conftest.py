@@ -52,6 +52,15 @@ def optimised():
     jax.config.update("jax_disable_most_optimizations", True)
 
 
+@pytest.fixture(scope="module")
+def overfilling():
+    """Lets a full ExactGP skip rows as it does in a trace, with no compilation for each length."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("stream", "transfer"):
+            patch.setattr(f"jaxgp_online._verbs.{module}.check_room", lambda *arguments: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of other people's data, which is never committed."""

@@ -27,6 +27,8 @@ from oracles import (
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("overfilling")
+
 X, y = stream()
 X_TEST, _ = stream(20, seed=1)
 METHODS = ["sogp", "pog", "exact"]
@@ -127,13 +129,13 @@ def test_dictionary_holds_the_kept_rows_oldest_first(name):
     assert_array_equal(rows[~mask], -1)
 
 
-def test_a_full_exact_gp_predicts_rows_but_skips_them():
+def test_in_a_trace_a_full_exact_gp_predicts_rows_but_skips_them():
     model = MODELS["exact"]
-    state, info = jax.device_get(updated(model, X, y))
+    state, info = jax.device_get(scanned(model, X, y))
     mean, covariance = dense_posterior(model.kernel, NOISE, X[:50], y[:50], X[50:])
 
     assert kept_rows(state) == list(range(CAPACITY))
-    assert state.num_seen == ROWS
+    assert state.num_seen == CAPACITY
     assert_array_equal(info.status[50:], gp.Status.FULL)
     assert_trees_close((info.mean[50:], info.variance[50:]), (mean, np.diag(covariance) + NOISE))
 

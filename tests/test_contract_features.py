@@ -36,6 +36,8 @@ from oracles import (
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("overfilling")
+
 each_case = pytest.mark.parametrize(("method", "kind"), CASES)
 each_method = pytest.mark.parametrize("method", METHODS)
 FEW, FIRST, SECOND = slice(CAPACITY), slice(5), slice(5, CAPACITY)

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from oracles import MODELS
+from oracles import CAPACITY, MODELS, stream
 
 import jaxgp_online as gp
 from jaxgp_online import kernels as k
@@ -139,3 +139,19 @@ def test_a_misspelt_argument_names_the_kernel_that_was_called(kernel):
     parts = (k.RBF(), k.RBF()) if kernel in (k.Sum, k.Product) else ()
     with pytest.raises(TypeError, match=rf"\b{kernel.__name__}\b.*lenghtscale"):
         kernel(*parts, lenghtscale=1)
+
+
+def test_a_full_exact_gp_refuses_rows_and_can_be_given_room():
+    X, y = stream(CAPACITY + 3)
+    empty = gp.init(MODELS["exact"], 2)
+    full, _ = gp.update(empty, X[3:], y[3:])
+    for call, lost in [
+        (lambda: gp.update(empty, X, y), 3),
+        (lambda: gp.step(full, (X[0], y[0])), 1),
+        (lambda: gp.merge([full, full]), CAPACITY),
+    ]:
+        with pytest.raises(ValueError, match=f"capacity={CAPACITY} rows, so {lost} would be lost"):
+            call()
+    assert gp.update(full, X[:1], [np.nan])[0].num_seen == CAPACITY
+    roomy = gp.rebase(full, full.model.replace(capacity=CAPACITY + 3))
+    assert gp.update(roomy, X[:3], y[:3])[0].num_seen == CAPACITY + 3

@@ -21,6 +21,8 @@ from oracles import (
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("overfilling")
+
 X, y = stream()
 X_TEST, _ = stream(20, seed=1)
 every_method = pytest.mark.parametrize("name", ["sogp", "pog", "exact"])

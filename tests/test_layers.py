@@ -86,3 +86,7 @@ def test_the_architecture_page_lists_the_layers_in_order():
     page = (PACKAGE.parent / "docs" / "architecture.md").read_text()
     places = [page.index(f"`{layer}") for layer in LAYERS if not layer.startswith("__")]
     assert places == sorted(places)
+
+
+def test_no_module_uses_the_private_part_of_jax():
+    assert [module for module, path in FILES.items() if "jax._src" in path.read_text()] == []

@@ -7,6 +7,8 @@ from oracles import dense_posterior
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("overfilling")
+
 KERNEL, NOISE = gp.kernels.RBF([1.0, 1.5, 2.0], 1.3), 0.1
 MODELS = {
     "sogp": gp.SOGP(KERNEL, NOISE, capacity=12),
@@ -104,7 +106,7 @@ def test_pog_prunes_to_the_exact_gp_on_some_of_the_pooled_rows():
 def test_a_full_exact_gp_keeps_the_first_rows_as_one_stream_does():
     model, (X, y) = MODELS["exact"], rows(30)
     merged = gp.merge(shards(model, X, y, [8]))
-    assert merged.num_seen == 30
+    assert merged.num_seen == 12
     assert_close(posterior(merged), posterior(learn(model, X, y)), 1e-8)
 
 

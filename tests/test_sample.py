@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import MODELS, POSTERIORS, kept_rows, scanned, stream, updated
+from oracles import CAPACITY, MODELS, POSTERIORS, kept_rows, scanned, stream, updated
 
 import jaxgp_online as gp
 
@@ -34,7 +34,7 @@ def test_draws_have_the_posterior_mean_and_covariance(name):
 
 
 def test_a_draw_is_one_fixed_function():
-    state, _ = updated(MODELS["exact"], X, y)
+    state, _ = updated(MODELS["exact"], X[:CAPACITY], y[:CAPACITY])
     f = gp.sample(state, KEY)
     values = np.asarray(f(X_TEST))
 
@@ -44,7 +44,7 @@ def test_a_draw_is_one_fixed_function():
 
 
 def test_a_draw_passes_through_jit_and_is_differentiable():
-    f = gp.sample(updated(MODELS["exact"], X, y)[0], KEY)
+    f = gp.sample(updated(MODELS["exact"], X[:CAPACITY], y[:CAPACITY])[0], KEY)
     points = np.concatenate([X[:10], X_TEST[:10]])
     gradient = jax.jit(lambda f, X: jax.grad(lambda X: f(X).sum())(X))(f, points)
     slopes = [(f(points + step) - f(points - step)) / 2e-5 for step in 1e-5 * np.eye(2)]
@@ -54,7 +54,9 @@ def test_a_draw_passes_through_jit_and_is_differentiable():
 def test_draws_lose_no_digits_on_timestamps():
     model = MODELS["exact"].replace(kernel=gp.kernels.RBF(42.0))
     near, far = (
-        gp.sample(updated(model, np.round(60 * X) + epoch, y)[0], KEY)(np.round(X_TEST) + epoch)
+        gp.sample(updated(model, np.round(60 * X[:CAPACITY]) + epoch, y[:CAPACITY])[0], KEY)(
+            np.round(X_TEST) + epoch
+        )
         for epoch in (0, 1.7e15)
     )
     assert_allclose(far, near, atol=1e-8)

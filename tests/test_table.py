@@ -14,7 +14,7 @@ import pytest
 from jaxgp_online._command import roles
 from jaxgp_online._command.table import read_table
 from jaxgp_online._frames import times
-from jaxgp_online._tables import parquet, reader
+from jaxgp_online._tables import parquet, reader, text
 from jaxgp_online._tables.notes import TableError
 from jaxgp_online._tables.reader import Spelling, open_table
 
@@ -203,6 +203,21 @@ def test_accents_survive(read, content):
 def test_the_first_accent_may_come_late(path, encoding):
     content = "city,y\n" + ("Oslo" + " " * 1000 + ",1\n") * 300 + "Genève,2\n"
     assert first(read_table(path(content.encode(encoding)), Spelling()))[-1] == "Genève"
+
+
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize("before_end", [1, 2, 3])
+def test_the_first_accent_may_straddle_the_end_of_the_sample(path, monkeypatch, piped, before_end):
+    start = (text.PIPED_HEAD if piped else text.HEAD) - before_end
+    head = "city,y\n" + ("Oslo" + " " * 1000 + ",1\n") * (start // 1007 - 1)
+    content = (head.ljust(start) + "€uro,2\n").encode()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    assert first(read_table("-" if piped else path(content), Spelling()))[-1] == "€uro"
+
+
+def test_a_cell_may_be_as_long_as_a_row(read):
+    essay = "x" * 140_000
+    assert first(read(f'note,y\n{essay},1\n"{essay}",2\nshort,3\n')) == [essay, essay, "short"]
 
 
 def test_another_code_page_is_named_by_the_user(read):
@@ -449,8 +464,8 @@ def test_rows_come_before_standard_input_ends(monkeypatch):
 @pytest.mark.parametrize(
     ("piece", "message"),
     [
-        (b"1,", "line 2 is longer than the limit"),
-        (b'"a\n",', "line 2 is longer"),
+        (b"1,", "line 2 is longer than the limit.*line of its own"),
+        (b'"a\n",', "line 2 is longer.*quotation marks"),
         (b"\0", "binary"),
     ],
 )

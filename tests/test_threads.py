@@ -80,6 +80,33 @@ os.wait()
     assert printed(script).split() == ["True"] * 4
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_is_judged_before_during_and_after_the_start_of_jax():
+    script = """
+from jax.extend.backend import register_backend_factory
+warnings.filterwarnings("ignore", ".*fork")
+def try_in_a_child():
+    if (child := os.fork()) == 0:
+        try:
+            gp.predict(None, X)
+        except Exception as error:
+            print(type(error).__name__, flush=True)
+        os._exit(0)
+    watchdog = threading.Timer(20, os.kill, (child, signal.SIGKILL))
+    watchdog.start(), os.wait(), watchdog.cancel()
+try_in_a_child()
+starting, forked = threading.Event(), threading.Event()
+def slow_backend():
+    starting.set(), forked.wait()
+register_backend_factory("slow", slow_backend, priority=-1000)
+thread = threading.Thread(target=jax.devices)
+thread.start(), starting.wait(), try_in_a_child(), forked.set(), thread.join()
+jax.clear_caches(), try_in_a_child()
+"""
+    # The first child is let through, to the check of its argument.
+    assert printed(script, JAX_PLATFORMS="").split() == ["TypeError", *2 * ["RuntimeError"]]
+
+
 def test_work_on_the_host_is_pinned_to_the_cpu():
     with on_host():
         assert jax.config.jax_default_device == "cpu"

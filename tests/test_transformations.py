@@ -16,6 +16,8 @@ from oracles import stream
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("overfilling")
+
 KERNEL, ROWS, STEP = gp.kernels.RBF(1.5), 9, 1e-4
 MODELS = {
     "sogp": gp.SOGP(KERNEL, 0.1, capacity=4),

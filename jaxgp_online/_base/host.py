@@ -1,19 +1,30 @@
 """Work that Python drives, outside any trace and perhaps on a thread of its own."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Iterator
 
 import jax
-from jax._src.xla_bridge import backends_are_initialized
+from jax.extend.backend import get_backend, register_backend_cache
 
 _lost_threads = False
 
+# `jax.clear_caches` resets the count that `_note_fork` reads, and empties this cache with it.
+_witness = functools.cache(lambda: None)
+_witness()
+register_backend_cache(_witness, "jaxgp_online's record of cleared caches")
+
 
 def _note_fork() -> None:
+    """Whether the parent had begun to start a backend, which it counts as a miss of a cache.
+
+    Asking JAX itself would wait for a lock, which a thread that was not copied may hold for good.
+    """
     global _lost_threads
-    _lost_threads = backends_are_initialized()
+    were_cleared = _witness.cache_info().currsize == 0
+    _lost_threads = were_cleared or get_backend.cache_info().misses > 0
 
 
 if hasattr(os, "register_at_fork"):

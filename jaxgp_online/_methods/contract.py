@@ -188,7 +188,7 @@ class Method(Process, Model):
             posterior.points.size,
             jnp.where(valid, status, skipped),
         )
-        return advanced(state, posterior, self.counted(row)), info
+        return advanced(state, posterior, self.counted(row) & _had_room(info)), info
 
     def step_block(self, state: State, rows: Rows, tested: bool) -> tuple[State, Info, Array]:
         counted, before = self.counted(rows), jnp.arange(rows.length, dtype=state.num_seen.dtype)
@@ -197,7 +197,8 @@ class Method(Process, Model):
         rows = rows._replace(numbers=state.num_seen + before)
         info, easy, commit = self.learn_block(state._posterior, rows)
         taken = rows.valid if tested else chosen(leading(rows.valid & easy))
-        return advanced(state, commit(taken), (taken & counted).sum()), info, taken.sum()
+        learnt = taken & counted & _had_room(info)
+        return advanced(state, commit(taken), learnt.sum()), info, taken.sum()
 
     def merge(self, states: Sequence[State]) -> State:
         """One state of this model, from all that `states` learnt."""
@@ -224,6 +225,10 @@ class Method(Process, Model):
     def drift_angle(self, key: Array, ages: Array) -> Array:
         """A random angle whose mean cosine is the correlation of a kept row with the present."""
         return jnp.zeros(ages.shape, self.log_noise_variance.dtype)
+
+
+def _had_room(info: Info) -> Array:
+    return info.status != code(Status.FULL)
 
 
 def _assumptions(method: Method) -> tuple:

@@ -1,5 +1,7 @@
 """The exact GP, grown a row at a time."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,15 +13,16 @@ from ..kernels import Kernel
 from ..likelihoods import Likelihood
 from .contract import Block, Forecast, Method, code
 from .observation import Mean
-from .state import Site, Status
+from .state import Site, State, Status
 from .subset import ExactPosterior, SubsetMethod
 
 
 class ExactGP(SubsetMethod):
-    """The reference: the exact posterior of the first `capacity` rows.
+    """The reference: the exact posterior of at most `capacity` rows.
 
-    Later rows are predicted but not learnt, and get `Status.FULL`. Each row costs
-    O(capacity^2), so choose a capacity near the number of rows.
+    A further row is an error. Inside a trace, where nothing can be raised, it is predicted but
+    skipped, and gets `Status.FULL`. Each row costs O(capacity^2), so choose a capacity near the
+    number of rows.
     """
 
     def __init__(
@@ -43,6 +46,12 @@ class ExactGP(SubsetMethod):
 
     def shrink(self, posterior: ExactPosterior, now: Array) -> ExactPosterior:
         return posterior  # packing keeps the first rows, as a single stream would
+
+    def merge(self, states: Sequence[State]) -> State:
+        merged = super().merge(states)
+        if len(states) == 1:
+            return merged
+        return State(self, merged.size.astype(merged.num_seen.dtype), merged._posterior)
 
     def learn(
         self, posterior: ExactPosterior, forecast: Forecast, row: Rows, site: Site

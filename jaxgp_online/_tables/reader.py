@@ -18,11 +18,10 @@ from .layout import is_text, is_value, read_layout
 from .notes import Note, TableError
 from .parquet import read_parquet
 from .rows import grouped
-from .text import HEAD, read_lines
+from .text import HEAD, PIPED_HEAD, read_lines
 
 _CHUNK_ROWS = 4096
 _HELD_IN_MEMORY = 1 << 21
-_PIPED_HEAD = 1 << 16  # bytes, so that rows come out while a slow pipe is still open
 _OPTIONS = {NUMBER: "--decimal . or --decimal ,", DATE: "--date-order dmy or --date-order mdy"}
 
 
@@ -164,7 +163,7 @@ def open_table(
 def _open(path: str) -> io.BufferedReader:
     try:
         if path == "-":
-            return io.BufferedReader(sys.stdin.buffer, _PIPED_HEAD)  # type: ignore[arg-type]
+            return io.BufferedReader(sys.stdin.buffer, PIPED_HEAD)  # type: ignore[arg-type]
         return io.BufferedReader(io.FileIO(path), HEAD)
     except OSError as error:
         raise TableError(f"{error.strerror}; give the path of a readable file") from error

@@ -8,6 +8,8 @@ from .notes import TableError
 from .text import LONGEST_LINE
 
 MOST_COLUMNS = 10_001  # The estimators' inputs, and a target.
+_LONGEST_CELL = 2 * LONGEST_LINE  # A quoted cell also holds the ends of its lines.
+_CHECK_QUOTES = "check the quotation marks there"
 _GROUP_BYTES = 8_000_000
 _CELL_BYTES = 60  # What Python needs for a string besides its letters.
 
@@ -27,12 +29,15 @@ def split(lines: Iterable[str], separator: str, *, strict: bool = True) -> Itera
         nonlocal length
         for text in lines:
             if (length := length + len(text)) > LONGEST_LINE:
+                is_quoted = reader.line_num >= line  # only a quoted cell runs over several lines
+                remedy = _CHECK_QUOTES if is_quoted else "put each row on a line of its own"
                 raise TableError(
-                    f"line {line} is longer than the limit of {LONGEST_LINE:,} characters; "
-                    "put each row on a line of its own"
+                    f"line {line} is longer than the limit of {LONGEST_LINE:,} characters; {remedy}"
                 )
             yield text.rstrip(" ") + "\n"
 
+    # The module's limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     reader = csv.reader(measured(), delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for record in reader:
@@ -45,7 +50,7 @@ def split(lines: Iterable[str], separator: str, *, strict: bool = True) -> Itera
             yield Row(line, cells)
             line, length = reader.line_num + 1, 0
     except csv.Error as error:
-        raise TableError(f"line {line}: {error}; check the quotation marks there") from error
+        raise TableError(f"line {line}: {error}; {_CHECK_QUOTES}") from error
 
 
 def take(items: Iterator[_Item], count: int, size: Callable[[_Item], int]) -> list[_Item]:

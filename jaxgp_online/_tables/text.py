@@ -12,6 +12,7 @@ from .notes import Note, TableError
 
 LONGEST_LINE = 1_000_000
 HEAD = 1 << 19  # the bytes that tell the encoding
+PIPED_HEAD = 1 << 16  # fewer, so that rows come out while a slow pipe is still open
 # A table has too few words to tell code pages apart: given them all, the library took a third of
 # small Western files for something else, and two files of one source for different things.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -24,7 +25,10 @@ def read_lines(file: io.BufferedReader, encoding: str | None, note: Note) -> Ite
     try:
         if file.peek().startswith(b"\x1f\x8b"):
             file = io.BufferedReader(gzip.GzipFile(fileobj=file), HEAD)  # type: ignore[type-var]
-        found = chardet.detect(file.peek(), include_encodings=_ENCODINGS, max_bytes=HEAD)
+        # The library allows for half a letter at the end only if it has cut the sample itself.
+        sample = file.peek()
+        most = max(len(sample), PIPED_HEAD) - 1
+        found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=most)
         encoding = encoding or (found["encoding"] or "ascii").replace("ascii", "utf-8")
         if encoding == "Windows-1252":
             note("read the text as Windows-1252; for another code page, pass --encoding")

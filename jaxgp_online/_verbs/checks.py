@@ -1,5 +1,6 @@
 """Checking a verb's arguments against each other."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
@@ -20,7 +21,7 @@ from .._base.rows import (
     shaped_targets,
     shaped_weights,
 )
-from .._methods import Layout, Model, State, layout_of
+from .._methods import ExactGP, Layout, Model, State, layout_of
 from ..kernels._base import Kernel, finest_scale
 from ..likelihoods import StudentT
 
@@ -56,6 +57,16 @@ def check_state(state: object) -> None:
             "pick one with `jax.tree.map(lambda leaf: leaf[i], states)`."
         )
     require_available(state.dtype)
+
+
+def check_room(model: Model, count_skipped: Callable[[], int], *source: object) -> None:
+    """Refuse rows that a full `ExactGP` has skipped, unless a trace hides their `source`."""
+    if isinstance(model, ExactGP) and not is_traced(source) and (count := count_skipped()):
+        raise ValueError(
+            f"ExactGP holds at most capacity={model.capacity} rows, so {count:,} would be lost. "
+            "Nothing has changed. Make room with `rebase(state, state.model.replace(capacity=...))`"
+            ", or use SOGP or POG, which take any number of rows."
+        )
 
 
 def cast_model(model: SomeModel, layout: Layout) -> SomeModel:

@@ -30,8 +30,9 @@ def due_after_block(due: Array, taken: Array, size: int) -> Array:
     return steps.astype(due.dtype)
 
 
-def due_after_step(due: Array, state: State) -> Array:
-    return jnp.where((due > 1) & points_of(state).holds(state.num_seen - 1), _LULL_ROWS, due - 1)
+def due_after_step(due: Array, before: State, after: State) -> Array:
+    was_kept = points_of(after).holds(before.num_seen)
+    return jnp.where((due > 1) & was_kept, _LULL_ROWS, due - 1)
 
 
 def most_turns(length: int) -> int:
@@ -62,9 +63,9 @@ def run(state: State, rows: Rows, count: Field = None) -> tuple[State, Info]:
         return state, record(log, info, start), start + taken, due_after_block(due, taken, size)
 
     def step(carry: tuple) -> tuple:
-        state, log, start, due = carry
-        state, info = one_step(state, rows.take(start))
-        return state, record(log, info, start), start + 1, due_after_step(due, state)
+        before, log, start, due = carry
+        state, info = one_step(before, rows.take(start))
+        return state, record(log, info, start), start + 1, due_after_step(due, before, state)
 
     def blocks_then_steps(carry: tuple) -> tuple:
         carry = lax.while_loop(lambda carry: (carry[3] <= 0) & (carry[2] < count), block, carry)

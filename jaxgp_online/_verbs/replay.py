@@ -76,10 +76,10 @@ def _turn(rows: Rows, count: Array, place: Place) -> tuple[Place, tuple[Info, Ar
     (state, start, due), size = place, place[0].model.method.block_size
     rows, offsets = driver.window(rows, start, size), jnp.arange(size, dtype=start.dtype)
 
-    def step(state: State, rows: Rows) -> tuple[State, Info, Array, Array]:
-        state, info = driver.one_step(state, rows.take(0))
+    def step(before: State, rows: Rows) -> tuple[State, Info, Array, Array]:
+        state, info = driver.one_step(before, rows.take(0))
         info = jax.tree.map(lambda field: jnp.broadcast_to(field, (size, *field.shape)), info)
-        return state, info, jnp.ones_like(start), driver.due_after_step(due, state)
+        return state, info, jnp.ones_like(start), driver.due_after_step(due, before, state)
 
     def block(state: State, rows: Rows) -> tuple[State, Info, Array, Array]:
         rows, stand_in = state.model.method.screened(rows), points_of(state).anchor

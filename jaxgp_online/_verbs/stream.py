@@ -9,10 +9,10 @@ from jax.typing import DTypeLike
 from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import whole_number
 from .._base.rows import Data, Rows, as_matrix, numbers, require_available, working_dtype
-from .._methods import Dictionary, GradientDictionary, Info, Layout, Model, State
+from .._methods import Dictionary, GradientDictionary, Info, Layout, Model, State, Status
 from .._methods.gradients import tagged
 from . import driver, replay, series
-from .checks import cast_model, check_model, check_state, rows_for
+from .checks import cast_model, check_model, check_room, check_state, rows_for
 from .gradients import info_by_row, taking_gradients, with_gradients
 
 _CHUNK_ROWS = 4096  # enough to hide a call's overhead
@@ -87,7 +87,7 @@ def step(state: State, row: tuple[Data, ...]) -> tuple[State, Info]:
         )
     rows = rows_for(state, x.reshape(1, -1), y.reshape(1, -1), weight)
     if gradient is None:
-        return _step(state, with_gradients(state, rows, None)[1].take(0))
+        return _if_all_fit(*_step(state, with_gradients(state, rows, None)[1].take(0)))
     return _step_parts(*with_gradients(state, rows, numbers("gradient", gradient)[None]))
 
 
@@ -114,7 +114,12 @@ def update(
     rows = rows_for(state, X, y, weights)
     state, parts = with_gradients(state, rows, gradients)
     state, info = stream(state, parts, in_place=state.model.method.works_in_place)
-    return state, info_by_row(info, parts, rows.length)
+    return _if_all_fit(state, info_by_row(info, parts, rows.length))
+
+
+def _if_all_fit(state: State, info: Info) -> tuple[State, Info]:
+    check_room(state.model, lambda: np.count_nonzero(np.asarray(info.status) == Status.FULL), info)
+    return state, info
 
 
 def stream(state: State, rows: Rows, in_place: bool = False) -> tuple[State, Info]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .._base.control import all_finite, compiled, is_traced
 from .._base.parameters import same_values
 from .._methods import Model, State, layout_of, with_learnt, with_model
-from .checks import cast_model, check_model, check_state
+from .checks import cast_model, check_model, check_room, check_state
 from .gradients import state_taking_gradients, taking_gradients
 
 _rebase = compiled(lambda state, model: model.rebase(state))
@@ -77,6 +77,8 @@ def merge(states: Sequence[State]) -> State:
         level = list(map(state_taking_gradients, level))
     for state in level:
         _check_mergeable(level[0], state)
+    model, sizes = level[0].model, [state.size for state in level]
+    check_room(model, lambda: max(sum(map(int, sizes)) - model.capacity, 0), sizes)
     # Each round of pruning loses a little, but a pool's cost grows with the cube of its size.
     size = 4 if level[0].model.capacity <= 500 else 2
     while len(level) > 1:
