@@ -12,7 +12,21 @@ FLOOR_TESTS ?= tests/test_kernels.py tests/test_plot.py tests/test_regressor_skl
 	'tests/test_docs.py::test_examples_run[README.md]' \
 	'tests/test_docs.py::test_examples_run[training.md]'
 
-.PHONY: demo test test-all lint floors
+# `make gpu DEVICE=cpu` takes the same steps without a GPU. OPTIONS go to each benchmark.
+DEVICE ?= gpu
+DATA ?= ../shared/data
+GPU_VENV ?= .venv-$(DEVICE)
+GPU_TABLE ?= $(DEVICE).md
+GPU_JAX := $(if $(filter cpu,$(DEVICE)),jax,jax[cuda13])
+CUDA := cuda,cpu
+# Naming the platform makes a missing GPU an error, where JAX would fall back on the CPU.
+ON_DEVICE := JAX_PLATFORMS=$(if $(filter cpu,$(DEVICE)),cpu,$(CUDA)) XLA_PYTHON_CLIENT_PREALLOCATE=false
+GPU_TESTS ?= $(patsubst %,tests/test_%.py,absorb adaptive contract contract_features coregion \
+	decisions fit kernels merge objectives pog rebase sample sogp space_time state_space \
+	trained_dictionary)
+GPU_BENCHMARKS ?= speed dictionary state_space optimisation scale
+
+.PHONY: demo test test-all lint floors gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxgp-online compare --plot demo.png
@@ -30,6 +44,26 @@ lint: $(VENV)/.installed-dev
 
 floors: $(FLOORS)/.installed
 	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/pytest $(FLOOR_TESTS)
+
+# A failed test or benchmark is written down too, and the rest still run.
+gpu: $(GPU_VENV)/.installed-device
+	$(ON_DEVICE) $(GPU_VENV)/bin/python -c "import jax; print('#', jax.devices()[0].device_kind)" \
+		> $(GPU_TABLE)
+	status=0; printf '\n## Tests\n\n```\n' >> $(GPU_TABLE); \
+	$(ON_DEVICE) $(GPU_VENV)/bin/pytest -q --tb=line -m "not slow" $(GPU_TESTS) >> $(GPU_TABLE) \
+		|| status=1; \
+	echo '```' >> $(GPU_TABLE); \
+	for name in $(GPU_BENCHMARKS); do \
+		printf '\n## %s\n\n' $$name >> $(GPU_TABLE); \
+		$(ON_DEVICE) $(GPU_VENV)/bin/python benchmarks/$$name.py --device $(DEVICE) --data $(DATA) \
+			$(OPTIONS) >> $(GPU_TABLE) || { status=1; echo "It failed." >> $(GPU_TABLE); }; \
+	done; \
+	cat $(GPU_TABLE); exit $$status
+
+$(GPU_VENV)/.installed-device: pyproject.toml
+	"$(PYTHON)" -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/pip install --quiet --editable '.[dev]' '$(GPU_JAX)'
+	touch $@
 
 # Each floor is found alone (--no-deps), so floors that conflict fail instead of being raised.
 $(FLOORS)/.installed: pyproject.toml

@@ -3,10 +3,11 @@
 import importlib
 from typing import Any
 
-from . import kernels, likelihoods, means, objectives
+from . import acquisitions, kernels, likelihoods, means, objectives
 from ._methods import POG, SOGP, ExactGP, Info, State, StateSpaceGP, Status
 from ._saving import load, save
 from ._storage import pickles as _pickles  # noqa: F401 (it makes released pickles open)
+from ._suggestion import suggest
 from ._tuning.adaptive import Adaptive
 from ._tuning.fit import fit
 from ._verbs.bulk import absorb
@@ -29,6 +30,7 @@ __all__ = [
     "StateSpaceGP",
     "Status",
     "absorb",
+    "acquisitions",
     "fit",
     "init",
     "kernels",
@@ -43,6 +45,7 @@ __all__ = [
     "save",
     "smooth",
     "step",
+    "suggest",
     "update",
 ]
 

@@ -315,3 +315,24 @@ def test_planning(run):
     assert_between(totals, "coverage", 0, 1.01)
     assert_between(scale, "share reading and joining", 0, 1)
     assert [row["equal"] for row in jobs] == ["True", "True"]
+
+
+def test_dictionary(run):
+    (table,) = run("dictionary")
+    errors = {row["model"]: float(row["test SMSE"]) for row in table}
+    assert errors["fit, then absorb"] < 0.05
+    assert errors["fit, then update"] < 0.05
+    assert_between(table, "training, s", 0)
+
+
+def test_optimisation(run):
+    regrets, steps = run("optimisation")
+    assert_between(regrets, "median regret", 0, 50)
+    assert labels(steps) == ["50", "500"]
+    assert_between(steps, "relative time", 0)
+
+
+def test_state_space(run):
+    sensors, *_ = run("state_space")
+    assert_between(sensors, "µs per row", 0)
+    assert_between(sensors, "95% coverage", 0.85, 1)

@@ -57,7 +57,11 @@ def test_a_file_gets_every_method_at_one_order(finished):
     report, _ = finished
     results = {(row["method"], row["tuned"]): row for row in report["results"]}
     assert (report["stream_rows"], report["test_rows"], report["capacity"]) == (STREAM, 18, 17)
-    assert len(results) == 6
+    assert len(results) == 7
+    assert results["trained SOGP", True]["order"] == 17
+    assert results["trained SOGP", True]["smse"] < 0.05
+    lengthscales = [results[name, True]["lengthscale"][0] for name in ("trained SOGP", "SOGP")]
+    assert lengthscales[0] == pytest.approx(lengthscales[1], rel=0.5)
     assert results["POG", True]["order"] == results["random subset", True]["order"] == 17
     assert results["SOGP", True]["smse"] < 0.05
     assert results["SOGP", True]["nlpd"] < results["SOGP", False]["nlpd"]

@@ -103,7 +103,7 @@ def test_update_is_the_scan_and_bad_rows_leave_no_trace(method, kind):
 
     assert_array_equal(info.status[bad], [gp.Status.ZERO_WEIGHT] + [gp.Status.NON_FINITE] * 5)
     assert_array_equal(info.log_density[bad], 0)
-    assert state.num_seen == len(inputs) - len(bad)
+    assert state.num_seen == (CAPACITY if method == "exact" else len(inputs) - len(bad))
     assert_trees_close(info, scanned_info, 1e-7)
     for other in (scanned, clean):
         assert kept_rows(other) == kept_rows(state)

@@ -13,6 +13,7 @@ from jaxgp_online import kernels as k
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(30, 3)), RNG.normal(size=(5, 3))
 SCALES = [0.5, 1.0, 2.0]
+MATRIX = np.array([[0.3, -1.0], [0.8, 0.2], [-0.5, 0.6]])
 
 
 def on_columns(kernel, *columns):
@@ -77,6 +78,10 @@ CASES = {
     "active_dims-nested": (
         k.Sum(k.RBF(active_dims=np.array(0)), k.Constant(), active_dims=[2, 1]),
         on_columns(sk.RBF() + 1, 2),
+    ),
+    "Projected": (
+        k.Projected(k.Matern32([1.0, 2.0]), MATRIX[1:], active_dims=[2, 0]),
+        on_columns(lambda A, B: sk.Matern([1, 2])(A @ MATRIX[1:], B @ MATRIX[1:]), 2, 0),
     ),
     "own-active_dims": (ByFormula(np.log(2), active_dims=1), on_columns(CAUCHY, 1)),
     **{type(kernel).__name__: (kernel, CAUCHY) for kernel in OWN},

@@ -16,6 +16,8 @@ LAYERS = [
     "_methods",
     "_verbs",
     "objectives",
+    "acquisitions",
+    "_suggestion",
     "_tuning",
     "_frames",
     "_features",

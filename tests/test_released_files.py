@@ -61,6 +61,9 @@ LATER = {
 }
 
 
+pytestmark = pytest.mark.usefixtures("overfilling")
+
+
 def stem(name):
     return name.removeprefix("v1/").split(".")[0]
 
@@ -79,8 +82,11 @@ def assert_reads(loaded, expected):
 def assert_goes_on(state, course):
     start = 0
     for end in sorted(map(int, course))[1:]:
-        state = continued(state, X[start:end], y[start:end])
-        assert_reads(state, course[str(end)])
+        before, state = state, continued(state, X[start:end], y[start:end])
+        expected = course[str(end)]
+        if isinstance(getattr(state, "model", None), gp.ExactGP):  # the release counted lost rows
+            expected = expected | {"seen": before.num_seen + state.size - before.size}
+        assert_reads(state, expected)
         start = end
     assert start > 0
 

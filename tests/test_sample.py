@@ -98,6 +98,7 @@ FEATURED = [
     k.RationalQuadratic(1.5, alpha=0.5),
     k.Periodic([1.0, 2.0], period=[2.0, 3.0]),
     k.Linear([0.1, 0.2], origin=1.0),
+    k.Projected(k.RBF(), [[0.5, 0.2, 0.0], [-0.3, 0.4, 0.6]]),
     k.Constant(0.3) + k.Constant(0.4),
     WigglyWithFeature(active_dims=0) * WigglyWithFeature(active_dims=1),
 ]

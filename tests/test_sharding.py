@@ -1,4 +1,4 @@
-"""`absorb` across devices and processes.
+"""`absorb`, `objectives.variational` and `fit` across devices and processes.
 
 JAX fixes its devices at start-up, so the tests run this file as a script and read its findings.
 """
@@ -23,6 +23,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "distributed.py"
 MODEL = gp.SOGP(gp.kernels.RBF([1.0, 1.5, 2.0], 1.3), 0.1, capacity=12)
 Z, TEST = np.random.default_rng(1).uniform(-2, 2, (2, 12, 3))
 COLLECTIVE = re.compile(r" (all-reduce|all-gather|all-to-all|collective-permute)(?:-start)?\(")
+TRAINED_ON = [AxisType[name] for name in sys.argv[1:] if __name__ == "__main__"]
 each_mesh = pytest.mark.parametrize("mesh", ["Auto", "Explicit"])
 each_call = pytest.mark.parametrize("call", ["eager", "jit"])
 
@@ -42,6 +43,22 @@ def describe(state):
 
 def describe_next(state):
     return describe(gp.update(state, TEST, TEST[:, 0])[0])
+
+
+def variational(model, points, X, y):
+    return gp.objectives.variational(model, X, y, dictionary=points)
+
+
+def flat(tree):
+    return np.hstack([np.ravel(leaf) for leaf in jax.tree.leaves(tree)]).tolist()
+
+
+def error_after_training(X, y):
+    options = {"steps": 40, "batch_size": 256, "train_dictionary": True}
+    model, history = gp.fit(MODEL, X, y, gp.objectives.variational, **options)
+    assert all(len(leaf.devices()) == 1 for leaf in jax.tree.leaves((model, history)))
+    state = gp.absorb(gp.init(model, dictionary=history.dictionary), X, y)
+    return float(np.mean((gp.predict(state, TEST)[0] - np.sin(TEST).sum(1)) ** 2))
 
 
 def findings_on(axis_type):
@@ -67,7 +84,11 @@ def findings_on(axis_type):
         describe(gp.absorb(start, *rows(), gradients=G)),
         atol=1e-8,
     )
+    bound = jax.jit(jax.value_and_grad(variational, (0, 1))).lower(MODEL, Z, X, y).compile()
     return {
+        "bound": [variational(MODEL, Z, X, y).item(), *flat(bound(MODEL, Z, X, y))],
+        "bound's collectives": COLLECTIVE.findall(bound.as_text()),
+        "trained": attempt(error_after_training, X, y) if axis_type in TRAINED_ON else None,
         "collectives": COLLECTIVE.findall(compiled.as_text()),
         "absorbed": {call: describe(state) for call, state in states.items()},
         "updated": {call: attempt(describe_next, state) for call, state in states.items()},
@@ -125,6 +146,21 @@ def test_the_state_goes_on_learning(findings, single, mesh, call):
     found = findings[mesh]["updated"][call]
     assert not isinstance(found, str), found
     np.testing.assert_allclose(found, describe_next(single), atol=1e-8, rtol=0)
+
+
+@each_mesh
+def test_the_bound_and_its_gradient_equal_one_devices_and_gather_no_row(findings, mesh):
+    expected = flat(jax.value_and_grad(variational, (0, 1))(MODEL, Z, *rows()))
+    np.testing.assert_allclose(findings[mesh]["bound"], [expected[0], *expected], atol=1e-8)
+    assert set(findings[mesh]["bound's collectives"]) == {"all-reduce"}
+
+
+@pytest.mark.slow
+def test_fit_trains_a_dictionary_on_sharded_rows(single):
+    findings = json.loads(run_together([__file__, "Auto", "Explicit"])[0])
+    untrained = np.mean((gp.predict(single, TEST)[0] - np.sin(TEST).sum(1)) ** 2)
+    errors = [found["trained"] for found in findings.values()]
+    assert all(isinstance(error, float) and error < untrained / 5 for error in errors), errors
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from regressor_cases import Cauchy
 from storage_cases import DATA, EVERY_KERNEL, predictions, released
 
 import jaxgp_online as gp
+from jaxgp_online._storage.upgrades import VERSION
 
 X, y = stream()
 RBF = gp.kernels.RBF
@@ -30,6 +31,13 @@ STATES = {
     "pog": gp.POG(RBF(), capacity=4, epsilon=0.1, distance="newest", budget="each", max_removals=2),
     "exact": gp.ExactGP(RBF([1.0, 2.0]), capacity=4),
     "adaptive": gp.Adaptive(gp.SOGP(RBF(), capacity=4)),
+    "metric-and-outputs": gp.Adaptive(
+        gp.SOGP(
+            gp.kernels.Projected(RBF(), np.ones((2, 3))) * gp.kernels.Coregion(3, 2, active_dims=1),
+            capacity=4,
+        )
+    ),
+    "space": gp.StateSpaceGP(gp.kernels.Matern32(), space=RBF(), sites=[0.0, 1.0, 2.0]),
     "adaptive-pog": gp.Adaptive(
         gp.POG(RBF(), capacity=4), learning_rate=0.1, every="admission", fixed="variance"
     ),
@@ -119,6 +127,21 @@ def test_an_own_kernel_gives_the_code_and_the_file_gives_the_values(path):
         gp.load(path)
     for kernel in (RBF(7.0) + Cauchy(1.0, 2.0), Cauchy(1.0, 2.0)):
         assert_identical(gp.load(path, kernel=kernel), state)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda own: gp.ExactGP(gp.kernels.Projected(own, np.eye(2)), capacity=4),
+        lambda own: STATES["space"].replace(space=own),
+    ],
+    ids=["projected", "space"],
+)
+def test_an_own_kernel_may_be_projected_or_in_space(model, path):
+    state = scrambled(model(Cauchy(0.0, 0.0)))
+    assert_identical(reloaded(path, state, kernel=Cauchy(1.0, 2.0)), state)
+    with pytest.raises(ValueError, match=r"Cauchy.*load\(path, kernel=\.\.\.\)"):
+        gp.load(path)
 
 
 def test_several_own_kernels_keep_their_places(path):
@@ -361,8 +384,8 @@ def test_a_foreign_file_is_refused(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     gp.save(path, scrambled(STATES["exact"]))
-    rewrite_header(path, b'"version": 3', b'"version": 4')
-    with pytest.raises(ValueError, match=r"version 4.*newer.*upgrade"):
+    rewrite_header(path, b'"version": %d' % VERSION, b'"version": %d' % (VERSION + 1))
+    with pytest.raises(ValueError, match=f"version {VERSION + 1}.*newer.*upgrade"):
         gp.load(path)
 
 

@@ -217,7 +217,8 @@ def test_the_first_accent_may_straddle_the_end_of_the_sample(path, monkeypatch, 
 
 def test_a_cell_may_be_as_long_as_a_row(read):
     essay = "x" * 140_000
-    assert first(read(f'note,y\n{essay},1\n"{essay}",2\nshort,3\n')) == [essay, essay, "short"]
+    table = read(f'note,y\n{essay},1\n"{essay}",2\nshort,3\n')
+    assert first(table).tolist() == [essay, essay, "short"]
 
 
 def test_another_code_page_is_named_by_the_user(read):

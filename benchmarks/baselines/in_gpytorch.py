@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import common
@@ -16,17 +16,25 @@ _LEARNING_RATE = 0.1
 
 
 class _Model(gpytorch.models.ExactGP):
-    """The fixed hyperparameters, on inducing `points` if there are any. Only those can train."""
+    """By default kin40k's values, on inducing `points` if there are any. Only those can train."""
 
-    def __init__(self, X: torch.Tensor, y: torch.Tensor, points: torch.Tensor | None) -> None:
+    def __init__(
+        self,
+        X: torch.Tensor,
+        y: torch.Tensor,
+        points: torch.Tensor | None,
+        lengthscales: np.ndarray = common.KIN40K_LENGTHSCALES,
+        variance: float = common.KIN40K_VARIANCE,
+        noise: float = common.KIN40K_NOISE,
+    ) -> None:
         super().__init__(X, y, gpytorch.likelihoods.GaussianLikelihood())
         self.kernel = gpytorch.kernels.ScaleKernel(
             gpytorch.kernels.RBFKernel(ard_num_dims=X.shape[1])
         )
         self.to(X).requires_grad_(False)
-        self.kernel.base_kernel.lengthscale = X.new_tensor(common.kin40k_lengthscales(X))
-        self.kernel.outputscale = X.new_tensor(common.KIN40K_VARIANCE)
-        self.likelihood.noise = X.new_tensor(common.KIN40K_NOISE)
+        self.kernel.base_kernel.lengthscale = X.new_tensor(lengthscales[: X.shape[1]])
+        self.kernel.outputscale = X.new_tensor(variance)
+        self.likelihood.noise = X.new_tensor(noise)
         if points is not None:
             self.kernel = gpytorch.kernels.InducingPointKernel(self.kernel, points, self.likelihood)
 
@@ -57,6 +65,40 @@ def sparse(task: Task, optimise: bool) -> Iterator[Step]:
         (-bound(model.train()(X), y)).backward()
         optimizer.step()
         yield _step(task, len(y), model)
+
+
+def trained_sparse(
+    data: common.Split, capacity: int, batch_rows: int, steps: int, device: str
+) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+    """Adam on batches trains the points, a lengthscale for each input, the variance and the noise.
+
+    It returns a call that gives the model all the rows, and predicts the test targets.
+    """
+    X, y, X_test = (torch.tensor(a, device="cuda" if device == "gpu" else "cpu") for a in data[:3])
+    model = _Model(X, y, X[:capacity].clone(), np.full(X.shape[1], X.shape[1] ** 0.5), 1.0, 0.1)
+    bound = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model.requires_grad_())
+    optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE)
+    schedule, rng = (
+        torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps),
+        np.random.default_rng(0),
+    )
+    for _ in range(steps):
+        batch = rng.choice(len(y), min(batch_rows, len(y)), replace=False)
+        model.set_train_data(X[batch], y[batch], strict=False)
+        optimizer.zero_grad()
+        (-bound(model(X[batch]), y[batch])).backward()
+        optimizer.step()
+        schedule.step()
+
+    @_predicting()
+    def predict() -> tuple[np.ndarray, np.ndarray]:
+        model.set_train_data(X, y, strict=False)
+        laws = [model.likelihood(model.eval()(rows)) for rows in X_test.split(500)]
+        moments = (torch.cat([getattr(law, name) for law in laws]) for name in ("mean", "variance"))
+        mean, variance = (each.cpu().numpy() for each in moments)
+        return mean, variance
+
+    return predict
 
 
 @contextlib.contextmanager

@@ -39,11 +39,11 @@ def default_capacity(rows: int) -> int:
 
 
 def compare(problem: Problem, capacity: int, plan: tuning.Plan, progress: bool) -> list[Run]:
-    """POG and SOGP before and after tuning, a random subset, and the exact GP if it is cheap."""
-    X, y = problem.X, problem.y
-    plain, runs = tuning.untuned(X.shape[1], problem.untuned_lengthscale), []
+    """POG and SOGP before and after tuning, SOGP on a trained dictionary, and two baselines."""
+    X, y, width = problem.X, problem.y, problem.X.shape[1]
+    plain, runs = tuning.untuned(width, problem.untuned_lengthscale), []
     bar = "{desc}{n} of {total} stages done [{elapsed}]"
-    with tqdm(total=len(_METHODS) + 2, bar_format=bar, disable=not progress, leave=False) as stages:
+    with tqdm(total=len(_METHODS) + 3, bar_format=bar, disable=not progress, leave=False) as stages:
         stages.set_description("starting values")
         start = tuning.starting_values(X, y)
         for name, method in _METHODS.items():
@@ -54,14 +54,20 @@ def compare(problem: Problem, capacity: int, plan: tuning.Plan, progress: bool) 
                 for values in (plain, start)
             )
             after = tuning.refine(guess, X, y, plan)
-            runs += [_run(name, False, before, X, y, problem)]
-            runs += [_run(name, True, after, X, y, problem)]
+            runs += [_run(name, False, gp.init(before, width), X, y, problem)]
+            runs += [_run(name, True, gp.init(after, width), X, y, problem)]
+        stages.update()
+        stages.set_description("trained SOGP")
+        trained = tuning.train_dictionary(start, X, y, capacity)
+        runs += [_run("trained SOGP", True, trained, X, y, problem)]
         stages.update()
         stages.set_description("baselines")
         subset = tuning.sample_in_order(X, y, capacity)
-        runs += [_run("random subset", True, start.replace(capacity=capacity), *subset, problem)]
+        small = gp.init(start.replace(capacity=capacity), width)
+        runs += [_run("random subset", True, small, *subset, problem)]
         if len(y) <= _EXACT_ROWS:
-            runs += [_run("exact GP", True, start.replace(capacity=len(y)), X, y, problem)]
+            whole = gp.init(start.replace(capacity=len(y)), width)
+            runs += [_run("exact GP", True, whole, X, y, problem)]
     return runs
 
 
@@ -76,8 +82,7 @@ def score(y: np.ndarray, mean: np.ndarray, variance: np.ndarray, unit: float) ->
     )
 
 
-def _run(name: str, tuned: bool, model: Any, X: Any, y: Any, problem: Problem) -> Run:
-    empty = gp.init(model, X.shape[1])
+def _run(name: str, tuned: bool, empty: gp.State, X: Any, y: Any, problem: Problem) -> Run:
     jax.block_until_ready(gp.update(empty, X[:1], y[:1]))  # compiles for every length
     began = time.perf_counter()
     state, info = jax.block_until_ready(gp.update(empty, X, y))

@@ -10,6 +10,7 @@ from jaxgp_online._base.text import printable
 from jaxgp_online._command.comparison import Run
 from jaxgp_online._command.problem import Problem
 from jaxgp_online._command.tuning import Plan
+from jaxgp_online.kernels import Projected
 
 _HEADINGS = ("method", "tuned", "order", "SMSE", "MAE", "NLPD", "95% coverage", "us/row")
 
@@ -68,7 +69,11 @@ def _cells(run: Run) -> tuple[str, ...]:
 
 def _record(problem: Problem, run: Run) -> dict[str, Any]:
     model, unit = run.state.model, problem.target_scale.deviation
-    lengthscale = np.asarray(model.kernel.lengthscale) * problem.input_scale.deviation
+    kernel, stretch = model.kernel, np.ones(1)
+    if isinstance(kernel, Projected):  # how far each input must move alone to cover a lengthscale
+        stretch = np.linalg.norm(kernel.matrix, axis=1)
+        kernel = kernel.kernel
+    lengthscale = np.asarray(kernel.lengthscale) / stretch * problem.input_scale.deviation
     return {
         "method": run.method,
         "tuned": run.tuned,
@@ -77,8 +82,8 @@ def _record(problem: Problem, run: Run) -> dict[str, Any]:
         "seconds_per_row": run.seconds_per_row,
         "lengthscale": list(map(_number, lengthscale[: len(problem.input_names)])),
         "derived_lengthscale": list(map(_number, lengthscale[len(problem.input_names) :])),
-        "alpha": float(model.kernel.alpha),
-        "variance": _number(model.kernel.variance * unit * unit),
+        "alpha": float(kernel.alpha),
+        "variance": _number(kernel.variance * unit * unit),
         "noise_variance": _number(model.noise_variance * unit * unit),
     }
 

@@ -1,6 +1,6 @@
 """How the command chooses hyperparameters, in bounded work. All data here is standardised."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _OVERHEAD = 50
 _WORK = 5e9
 _PREQUENTIAL_COST = 20  # its gradient goes back through every row in turn
 _FEWEST_STEPS, _MOST_STEPS = 10, 40
+_BATCH_ROWS, _MOST_BATCHES = 1024, 100  # for training the dictionary
 
 
 class Plan(NamedTuple):
@@ -71,6 +72,25 @@ def refine(model: Method, X: np.ndarray, y: np.ndarray, plan: Plan) -> Method:
     """Steps on the method's own objective, from values that are already good."""
     objective, sample = getattr(gp.objectives, plan.objective), sample_in_order(X, y, plan.rows)
     return gp.fit(model, *sample, objective, steps=plan.steps, fixed="alpha")[0]
+
+
+def train_dictionary(start: Method, X: np.ndarray, y: np.ndarray, capacity: int) -> gp.State:
+    """SOGP before any row, on points and a full metric trained from the values of `start`."""
+    given = cast(gp.kernels.RationalQuadratic, start.kernel)
+    kernel = gp.kernels.Projected(given.replace(lengthscale=1.0), np.diag(1 / given.lengthscale))
+    size = min(max(_BATCH_ROWS, 2 * capacity), len(y))
+    steps = np.clip(_WORK // (size * (capacity + _OVERHEAD) ** 2), _FEWEST_STEPS, _MOST_BATCHES)
+    model, history = gp.fit(
+        gp.SOGP(kernel, start.noise_variance, capacity=capacity),
+        X,
+        y,
+        gp.objectives.variational,
+        steps=int(steps),
+        fixed="alpha",
+        batch_size=size,
+        train_dictionary=True,
+    )
+    return gp.init(model, dictionary=history.dictionary)
 
 
 def sample_in_order(X: np.ndarray, y: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:

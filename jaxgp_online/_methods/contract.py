@@ -154,6 +154,14 @@ class Method(Process, Model):
         """Whether passes that rewrite a large matrix in place take much of its time."""
         return self.capacity >= 128
 
+    def keeping(self, count: int) -> "Method":
+        """This method with `count` more places, which `append` fills."""
+        return self.replace(capacity=self.capacity + count)
+
+    def append(self, posterior: Posterior, forecast: Forecast, row: Rows, site: Site) -> Posterior:
+        """Learn a row for which there is room, and remove or forget nothing."""
+        return self.learn(posterior, forecast, row, site)[0]
+
     def start(self, layout: Layout, dictionary: Array | None) -> State:
         width = layout.num_features + gradients.TAGS * self.takes_gradients
         posterior = self.prior(layout._replace(num_features=width), dictionary)
@@ -165,6 +173,10 @@ class Method(Process, Model):
 
     def predict(self, state: State, X: Array) -> Forecast:
         return self.forecast(state._posterior, self.as_values(X), state.num_seen)
+
+    def explained(self, state: State, first: Forecast, second: Forecast) -> Array:
+        """What the rows have taken off the kernel's matrix between two forecasts' inputs."""
+        return first.explained @ second.explained.T - first.uncertain @ second.uncertain.T
 
     def step(self, state: State, row: Rows) -> tuple[State, Info]:
         known = jnp.isfinite(row.inputs).all()  # a row whose target is missing is still predicted

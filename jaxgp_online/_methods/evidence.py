@@ -1,12 +1,23 @@
 """Marginal likelihoods of a batch of rows, as matrix algebra. Each is a sum over valid rows."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from .._base.control import precise
-from .._base.linalg import cholesky, complete, identity_like, invert_lower, nugget, restrict
+from .._base.linalg import (
+    cholesky,
+    complete,
+    identity_like,
+    invert_lower,
+    nugget,
+    restrict,
+    squared_norms,
+)
 from .._base.rows import Rows, pad
 from .contract import Method
 from .sogp.posterior import prior_on
@@ -69,28 +80,53 @@ def _filtered(method: Method, rows: Rows, mean: Array, covariance: Array) -> Arr
     return lax.scan(take, carry, (blocks, jnp.arange(0, length, size)))[1].sum()
 
 
-def fitc(method: Method, basis: Rows, rows: Rows) -> Array:
-    """The log marginal likelihood under the sparse GP on `basis`, by the Woodbury identity."""
-    points = Points.of(basis)
-    X, y, weights, _, valid = rows.filled(points.anchor)
-    features = prior_on(method, points).whitener @ method.cross(points, X).T
-    explained = jnp.ones(len(features), features.dtype) @ features**2
-    variances = (
-        jnp.maximum(method.prior_variance(X) - explained, 0) + method.noise_variance / weights
-    )
-    scale = jnp.where(valid, variances**-0.5, 0)
-    targets = (y - method.prior_mean(X, points.outputs)).reshape(len(y), -1) * scale[:, None]
-    scaled = features * scale[None, :]
-    gram = _outer_gram(scaled)
+class SparseSums(NamedTuple):
+    """All that a sparse GP's evidence needs of some rows. Each field adds across rows.
+
+    A row's features are its kernel values at the dictionary, whitened. They and its targets are
+    divided by the deviation of its noise.
+    """
+
+    gram: Array  # features' features
+    projection: Array  # features' targets
+    squares: Array  # targets' targets
+    volume: Array  # the logs of 2 pi times the noise variances
+    trace: Array  # the variances that the dictionary cannot express, over the noise variances
+    num_rows: Array
+
+
+def sparse_summer(method: Method, points: Points, fitc: bool) -> Callable[[Rows], SparseSums]:
+    """A function that sums rows. With `fitc`, what the points cannot express joins the noise."""
+    whitener = prior_on(method, points).whitener
+
+    def sums(rows: Rows) -> SparseSums:
+        X, y, weights, _, valid = rows.filled(points.anchor)
+        features = whitener @ method.gram(points.filled_inputs, X)
+        unexplained = jnp.maximum(method.prior_variance(X) - squared_norms(features, 0), 0)
+        noise = method.noise_variance / weights + (unexplained if fitc else 0)
+        scale = jnp.where(valid, noise**-0.5, 0)
+        targets = (y - method.prior_mean(X, points.outputs)).reshape(len(y), -1) * scale[:, None]
+        scaled = features * scale[None, :]
+        return SparseSums(
+            _outer_gram(scaled),
+            scaled @ targets,
+            jnp.sum(targets**2),
+            jnp.log(2 * jnp.pi * noise).sum(where=valid),
+            jnp.zeros((), X.dtype) if fitc else unexplained @ scale**2,
+            method.counted(rows).sum(dtype=X.dtype),
+        )
+
+    return sums
+
+
+def sparse(sums: SparseSums, trace_weight: Array | float) -> Array:
+    """The sparse GP's log marginal likelihood by the Woodbury identity, less a weighted trace."""
+    gram, outputs = sums.gram, sums.projection.shape[1]
     rounding = 4 * jnp.finfo(gram.dtype).eps * jnp.diag(jnp.diagonal(gram))
     factor = cholesky(gram + rounding + identity_like(gram))
-    misfit = jnp.sum(targets**2) - jnp.sum(
-        solve_triangular(factor, scaled @ targets, lower=True) ** 2
-    )
-    volume = (
-        jnp.log(2 * jnp.pi * variances).sum(where=valid) + 2 * jnp.log(jnp.diagonal(factor)).sum()
-    )
-    return -0.5 * (misfit + targets.shape[1] * volume)
+    misfit = sums.squares - jnp.sum(solve_triangular(factor, sums.projection, lower=True) ** 2)
+    volume = sums.volume + 2 * jnp.log(jnp.diagonal(factor)).sum()
+    return -0.5 * (misfit + outputs * (volume + trace_weight * sums.trace))
 
 
 _outer_gram = jax.custom_jvp(lambda matrix: matrix @ matrix.T)

@@ -57,13 +57,11 @@ class ExactGP(SubsetMethod):
         self, posterior: ExactPosterior, forecast: Forecast, row: Rows, site: Site
     ) -> tuple[ExactPosterior, Array]:
         room = posterior.points.size < self.capacity
-        posterior = when(
-            row.valid & room, lambda p: self._append(p, forecast, row, site), posterior
-        )
+        posterior = when(row.valid & room, lambda p: self.append(p, forecast, row, site), posterior)
         return posterior, jnp.where(room, code(Status.ADDED), code(Status.FULL))
 
     def learn_block(self, old: ExactPosterior, rows: Rows) -> Block:
-        """`_append` for a block: the Cholesky factor of its covariance orders the rows."""
+        """`append` for a block: the Cholesky factor of its covariance orders the rows."""
         index = jnp.arange(rows.length, dtype=jnp.int32)
         room = old.points.size + index < self.capacity
         forecast = self.forecast(old, rows.inputs, rows.numbers)

@@ -86,6 +86,11 @@ class Process(Parameterised):
         """Whether its rows and slots are the tagged parts of `gradients`."""
         return False
 
+    @property
+    def whole_kernel(self) -> Kernel:
+        """The prior covariance of two rows of plain inputs."""
+        return self.kernel
+
     def as_values(self, X: Field) -> Field:
         """Plain inputs, as those of rows that observe the function's value."""
         return gradients.tagged(X) if self.takes_gradients else X

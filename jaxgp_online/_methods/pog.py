@@ -136,7 +136,7 @@ class POG(SubsetMethod):
         unchanged, status, first_round = POG._preview(*frozen, now)
 
         def add_and_prune(carry: tuple) -> tuple[ExactPosterior, Array]:
-            grown, first = self._append(carry[0], forecast, row, site), first_round()
+            grown, first = self.append(carry[0], forecast, row, site), first_round()
             allowed, full = (
                 self._allows(first.distance, 0.0, 0, size + 1, now),
                 size == self.capacity,

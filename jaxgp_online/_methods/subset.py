@@ -51,7 +51,7 @@ class SubsetMethod(Method):
     def _row_noise(self, prior: Array, weight: Array) -> Array:
         return jnp.maximum(self.unit_noise / weight, self._least_noise(prior))
 
-    def _append(
+    def append(
         self, posterior: ExactPosterior, forecast: Forecast, row: Rows, site: Site
     ) -> ExactPosterior:
         slot, noise = posterior.points.free_slot, self._row_noise(forecast.prior, site.weight)

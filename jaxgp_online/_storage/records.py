@@ -89,6 +89,8 @@ KERNELS = {
     "Periodic": Record.of(kernels.Periodic, f"{_RADIAL} log_period"),
     "Linear": Record.of(kernels.Linear, "active_dims log_variance origin"),
     "Constant": Record.of(kernels.Constant, "active_dims log_variance"),
+    "Coregion": Record.of(kernels.Coregion, "active_dims mixing log_variance"),
+    "Projected": Record.of(kernels.Projected, "active_dims kernel matrix"),
     "Sum": Record.of(kernels.Sum, "active_dims left right"),
     "Product": Record.of(kernels.Product, "active_dims left right"),
 }
@@ -119,7 +121,7 @@ STATES = KERNELS | {
     ),
     "SubsetPosterior": Record.of(ExactPosterior, "points weights whitener precision noise edits"),
     "StateSpaceGP": Record.of(
-        StateSpaceGP, _METHOD.replace("capacity", "harmonics"), waves="_waves"
+        StateSpaceGP, "space sites " + _METHOD.replace("capacity", "harmonics"), waves="_waves"
     ),
     "Filtered": Record.of(Filtered, "points belief"),
     "Belief": Record.of(Belief, "covariance", states="mean"),

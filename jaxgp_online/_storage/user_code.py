@@ -15,7 +15,7 @@ from .._base.parameters import Tree
 from .._methods import State, with_model
 from .._tuning.adaptive import first_optimizer_state
 from .._tuning.loop import check_optimizer
-from ..kernels import Kernel, Product, Sum
+from ..kernels import Kernel, Product, Projected, Sum
 from ..likelihoods import Likelihood
 from .records import KERNELS, STATES, Node, build, describe, rewrite
 
@@ -44,18 +44,16 @@ def leave_out(document: Node) -> tuple[Node, list[str], list[str]]:
         places = itertools.count()
 
         def part_node(part: Any) -> Node:
-            if type(part) in _OPERATORS:
-                sides = {"left": part_node(part.left), "right": part_node(part.right)}
-                return describe(part, KERNELS) | sides
-            if not own_parts(part):
-                return describe(part, KERNELS)
+            if _is_built_in(part):
+                inner = {name: part_node(each) for name, each in _inner_kernels(part).items()}
+                return describe(part, KERNELS) | inner
             needs.add("kernel")
             return {"type": "UserKernel", "part": next(places), **_values_of(part)}
 
         return part_node(kernel)
 
     def visit(node: Node, name: str = "") -> Node:
-        if name in ("kernel", "centre") and node is not None:
+        if name in ("kernel", "centre", "space") and node is not None:
             return kernel_node(build(node, KERNELS))
         if name in ("mean", "likelihood") and not isinstance(node, dict | None):
             needs.add(name)
@@ -133,14 +131,26 @@ def outline(kernel: Any) -> str:
     """A kernel's classes and how they combine, as in `(Cauchy + RBF)`."""
     if type(kernel) in _OPERATORS:
         return f"({outline(kernel.left)} {_OPERATORS[type(kernel)]} {outline(kernel.right)})"
+    if type(kernel) is Projected:
+        return f"Projected({outline(kernel.kernel)})"
     return type(kernel).__name__
 
 
 def own_parts(kernel: Any) -> list[Kernel]:
-    """The user's kernels within sums and products, from left to right."""
-    if type(kernel) in _OPERATORS:
-        return own_parts(kernel.left) + own_parts(kernel.right)
-    return [] if any(type(kernel) is record.cls for record in KERNELS.values()) else [kernel]
+    """The user's kernels within built-in ones, from left to right."""
+    if not _is_built_in(kernel):
+        return [kernel]
+    return [part for inner in _inner_kernels(kernel).values() for part in own_parts(inner)]
+
+
+def _is_built_in(kernel: Any) -> bool:
+    return any(type(kernel) is record.cls for record in KERNELS.values())
+
+
+def _inner_kernels(kernel: Any) -> dict[str, Kernel]:
+    """Those that a built-in kernel is made of."""
+    names = ("left", "right", "kernel")
+    return {name: getattr(kernel, name) for name in names if hasattr(kernel, name)}
 
 
 def named_leaves(tree: Any, *, with_gaps: bool = False) -> dict[str, Any]:

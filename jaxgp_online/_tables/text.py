@@ -16,6 +16,7 @@ PIPED_HEAD = 1 << 16  # fewer, so that rows come out while a slow pipe is still 
 # A table has too few words to tell code pages apart: given them all, the library took a third of
 # small Western files for something else, and two files of one source for different things.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_BEYOND_ASCII = bytes(range(128, 256))
 _ODD = re.compile(r"(?P<binary>[\x00-\x08])|[\ufffd\ufeff]")
 
 
@@ -25,10 +26,10 @@ def read_lines(file: io.BufferedReader, encoding: str | None, note: Note) -> Ite
     try:
         if file.peek().startswith(b"\x1f\x8b"):
             file = io.BufferedReader(gzip.GzipFile(fileobj=file), HEAD)  # type: ignore[type-var]
-        # The library allows for half a letter at the end only if it has cut the sample itself.
         sample = file.peek()
-        most = max(len(sample), PIPED_HEAD) - 1
-        found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=most)
+        if len(sample) >= PIPED_HEAD:  # it may end in half a letter, which looks like Windows-1252
+            sample = sample.rstrip(_BEYOND_ASCII) or sample
+        found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=HEAD)
         encoding = encoding or (found["encoding"] or "ascii").replace("ascii", "utf-8")
         if encoding == "Windows-1252":
             note("read the text as Windows-1252; for another code page, pass --encoding")

@@ -17,7 +17,7 @@ from .._methods.sogp import SOGP, resampling
 from .loop import Optimizer, check_optimizer, like
 from .proposal import BATCH_ROWS, FIRST_TUNING, Tuner, propose
 from .reservoir import Reservoir
-from .space import Names, gentle_on_networks, split
+from .space import Names, gentle_on_weights, split
 
 _RESERVOIR_ROWS = 2048  # a few batches' worth
 _LONGEST_GAP = 4096  # so that a long stream still follows slow change
@@ -148,7 +148,7 @@ class Adaptive(Model):
             return self.optimizer
         rate = _falling_rate if self.learning_rate is None else self.learning_rate
         # A short memory, for few steps on noisy batches.
-        return gentle_on_networks(optax.adam(rate, b1=0.7, b2=0.9))
+        return gentle_on_weights(optax.adam(rate, b1=0.7, b2=0.9))
 
     def _tuned(self, state: State) -> State:
         """After one tuning. Derivatives treat its change of the hyperparameters as a constant."""

@@ -18,11 +18,12 @@ from .._base.linalg import by_precision, per_row
 from .._base.parameters import Leaf
 from .._base.rows import Rows
 from .._methods import Method, evidence
+from ..kernels import Projected
 
 Names = str | Iterable[str]
 
 _LOG = re.compile(r"\blog_")
-_SETTINGS = {"epsilon", "novelty_tol", "half_life", "likelihood.degrees"}
+_SETTINGS = {"epsilon", "novelty_tol", "half_life", "likelihood.degrees", "sites"}
 # Of the prior on each log. It only decides what the rows leave open; but a period is easily lost.
 _DEVIATIONS, _DEFAULT_DEVIATION = {"period": 0.1}, 2.0
 _NETWORK_STRIDE = 0.1  # which brings the default rates down to the usual 0.02
@@ -132,17 +133,30 @@ def default_noise_floor(method: Method, rows: Rows) -> Array:
     return by_precision(y.dtype, float64=1e-6, float32=1e-4) * scale
 
 
-def gentle_on_networks(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
-    """Steps that suit the log of a lengthscale would scramble a network's weights."""
+def gentle_on_weights(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Steps that suit the log of a lengthscale would scramble a network or a projection."""
 
-    def gentle(part: Any) -> Any:
-        return optax.tree.scale(_NETWORK_STRIDE, part) if is_network(part) else part
-
-    def update(*arguments: Any) -> tuple:
-        updates, state = optimizer.update(*arguments)
-        return jax.tree.map(gentle, updates, is_leaf=is_network), state
+    def update(gradients: Any, state: optax.OptState, parameters: Any = None) -> tuple:
+        updates, state = optimizer.update(gradients, state, parameters)
+        return _gentle(updates, parameters), state
 
     return optax.GradientTransformation(optimizer.init, update)
+
+
+def _gentle(updates: Carry, parameters: Carry) -> Carry:
+    def has_weights(part: Any) -> bool:
+        return is_network(part) or isinstance(part, Projected)
+
+    def scaled(step: Any, part: Any) -> Any:
+        if not isinstance(part, Projected):
+            return optax.tree.scale(_NETWORK_STRIDE, step) if is_network(part) else step
+        step = eqx.tree_at(lambda each: each.kernel, step, _gentle(step.kernel, part.kernel))
+        if part.matrix is None:  # it is fixed
+            return step
+        typical_entry = jnp.sqrt(jnp.mean(part.matrix**2))  # so that its scale does not matter
+        return eqx.tree_at(lambda each: each.matrix, step, typical_entry * step.matrix)
+
+    return jax.tree.map(scaled, updates, parameters, is_leaf=has_weights)
 
 
 def _typical_square(method: Method, rows: Rows) -> Array:

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding
 
 from .._base.control import compiled, is_eager, is_traced
 from .._base.parameters import cast_floats
-from .._base.rows import Data, Rows, numbers, pad, shaped_inputs, shaped_targets, shaped_weights
+from .._base.rows import Data, Rows
 from .._methods import State, layout_of, points_of, with_learnt, with_model
 from .._methods.sogp import SOGP, bulk
-from .checks import check_state, rows_for, warn_of_partial_targets
-from .gradients import shaped_gradients, with_gradients
+from .checks import check_state
 from .stream import stream
+from .sums import Arrays, checked_in_place, on_each_device, row_sharding, summed
 
 _COUNT_BASE = 4096
 
@@ -42,9 +42,10 @@ def absorb(
     """
     check_state(state)
     _check_absorbing(state)
-    if (sharding := _row_sharding(X)) is not None:
-        return _absorb_sharded(state, X, y, weights, gradients, sharding)
-    state, rows = with_gradients(state, rows_for(state, X, y, weights), gradients)
+    arrays = Arrays(X, y, weights, gradients)
+    if (sharding := row_sharding(X)) is not None:
+        return _absorb_sharded(state, arrays, sharding)
+    state, rows = arrays.for_state(state)
     weighted = weights is not None or gradients is not None
     if rows.length == 0:
         return state
@@ -80,72 +81,33 @@ def _block_rows() -> int:
 
 @functools.partial(compiled, static=(2,))
 def _sums(state: State, rows: Rows, weighted: bool) -> Sums:
-    moments, size = functools.partial(bulk.moments, state, weighted=weighted), _block_rows()
-    if isinstance(rows.length, int) and rows.length <= size:
-        return moments(rows)
-    blocks = rows.blocks(size)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(moments, blocks.take(0)))
-    add = jax.checkpoint(lambda sums, block: (_add(sums, moments(block)), None))
-    return lax.scan(add, zeros, blocks)[0]
+    return summed(functools.partial(bulk.moments, state, weighted=weighted), rows, _block_rows())
 
 
-def _row_sharding(X: Data) -> NamedSharding | None:
-    """How the rows of `X` are spread over a mesh, if they are."""
-    if not isinstance(X, jax.Array) or X.ndim == 0:
-        return None
-    sharding = jax.typeof(X).sharding if is_traced(X) else X.sharding
-    if not isinstance(sharding, NamedSharding):
-        return None
-    mesh, axes = sharding.mesh, next(iter(sharding.spec), None)
-    if is_traced(X) and set(mesh.axis_types) == {AxisType.Auto} and mesh.size > 1:
-        axes = mesh.axis_names  # a trace hides the layout, and XLA's own plan gathers all the rows
-    return NamedSharding(mesh, PartitionSpec(axes)) if axes else None
-
-
-def _absorb_sharded(
-    state: State, X: Data, y: Data, weights: Data, gradients: Data, sharding: NamedSharding
-) -> State:
+def _absorb_sharded(state: State, arrays: Arrays, sharding: NamedSharding) -> State:
     if state.model.method.likelihood is not None:
         raise ValueError(
             "Unless the noise is Gaussian, each row depends on those before it, so devices cannot "
             "share the rows. Pass unsharded rows, or learn shards apart and `merge` them."
         )
-    X = shaped_inputs(X, state.num_features)
-    y = shaped_targets(
-        y if isinstance(y, Array) else numbers("y", y), len(X), points_of(state).outputs
-    )
-    if weights is not None:
-        weights = weights if isinstance(weights, Array) else numbers("weights", weights)
-        weights = shaped_weights(weights, len(X))
-    if gradients is not None:
-        gradients = gradients if isinstance(gradients, Array) else numbers("gradients", gradients)
-        gradients = shaped_gradients(gradients, len(X), layout_of(state))
-    warn_of_partial_targets(y)
-    if not is_eager(state, parts := (X, y, weights, gradients)):
-        return _absorb_on_mesh(state, parts, sharding)
+    arrays = checked_in_place(arrays, layout_of(state))
+    if not is_eager(state, arrays):
+        return _absorb_on_mesh(state, arrays, sharding)
     # Left on the mesh, the state would make every device repeat each later `update` and `predict`.
-    learnt = _absorb_on_mesh(jax.device_get(state), parts, sharding)
+    learnt = _absorb_on_mesh(jax.device_get(state), arrays, sharding)
     return jax.device_put(jax.device_get(learnt))
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _absorb_on_mesh(state: State, parts: tuple, sharding: NamedSharding) -> State:
-    (X, y, weights, gradients), mesh, whole = parts, sharding.mesh, PartitionSpec()
-    weighted = weights is not None or gradients is not None
+def _absorb_on_mesh(state: State, arrays: Arrays, sharding: NamedSharding) -> State:
+    weighted = arrays.weights is not None or arrays.gradients is not None
 
-    def on_device(state: State, parts: tuple) -> State:
-        state, rows = with_gradients(state, rows_for(state, *parts[:3]), parts[3])
+    def on_device(state: State, own: Arrays) -> State:
+        state, rows = own.for_state(state)
         sums = _sums(state, rows, weighted)
         return _apply(state, *_reduce(*sums, sharding.spec[0]), weighted)
 
-    parts = X, y, jnp.ones(len(X), state.dtype) if weights is None else weights, gradients
-    if jax.typeof(X).sharding.spec[0]:
-        parts = jax.sharding.reshard(parts, sharding)
-    elif excess := -len(X) % mesh.size:  # the padding has a weight of 0
-        parts = jax.tree.map(lambda part: pad(part, len(X) + excess), parts)
-    specs = whole, sharding.spec
-    mapped = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=whole, check_vma=False)
-    return mapped(state, parts)
+    return on_each_device(on_device, state, arrays, sharding)
 
 
 def _reduce(moments: Array, count: Array, axes: str | tuple[str, ...]) -> Sums:

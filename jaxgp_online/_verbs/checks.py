@@ -1,5 +1,6 @@
 """Checking a verb's arguments against each other."""
 
+import reprlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -21,7 +22,7 @@ from .._base.rows import (
     shaped_targets,
     shaped_weights,
 )
-from .._methods import ExactGP, Layout, Model, State, layout_of
+from .._methods import ExactGP, Layout, Model, State, StateSpaceGP, layout_of
 from ..kernels._base import Kernel, finest_scale
 from ..likelihoods import StudentT
 
@@ -59,6 +60,15 @@ def check_state(state: object) -> None:
     require_available(state.dtype)
 
 
+def check_key(key: Array, advice: str) -> None:
+    dtype = getattr(key, "dtype", np.dtype(object))
+    if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and key.ndim > 0)):
+        raise TypeError(
+            f"key must be a JAX key such as `jax.random.key(0)`, but got {reprlib.repr(key)}. "
+            + advice
+        )
+
+
 def check_room(model: Model, count_skipped: Callable[[], int], *source: object) -> None:
     """Refuse rows that a full `ExactGP` has skipped, unless a trace hides their `source`."""
     if isinstance(model, ExactGP) and not is_traced(source) and (count := count_skipped()):
@@ -72,9 +82,11 @@ def check_room(model: Model, count_skipped: Callable[[], int], *source: object) 
 def cast_model(model: SomeModel, layout: Layout) -> SomeModel:
     """`model` in the layout's precision, after checking that its parts suit such rows."""
     num_features, outputs, dtype = layout
+    if isinstance(model, StateSpaceGP):
+        model.check_width(num_features)
     model = cast_floats(model, dtype)
     point, likelihood = jax.ShapeDtypeStruct((num_features,), dtype), model.method.likelihood
-    value = jax.eval_shape(_evaluate, model.method.kernel, point)
+    value = jax.eval_shape(_evaluate, model.method.whole_kernel, point)
     if value.shape != () or value.dtype != dtype:
         raise ValueError(
             f"On two {dtype} points a kernel must give one {dtype} number, but this one gives "
@@ -99,8 +111,12 @@ def cast_model(model: SomeModel, layout: Layout) -> SomeModel:
 
 def inputs_for(state: State, X: Data) -> Array:
     X = shaped_inputs(numbers("X", X), state.num_features)
-    if state.dtype == np.float32 and not is_traced(X) and (np.abs(X) > 100).any():
-        column = unresolved_input(state.model.kernel, np.asarray(X))
+    if is_traced(X):
+        return cast(X, state.dtype)
+    kernel = state.model.method.whole_kernel
+    kernel._check_inputs(np.asarray(X))
+    if state.dtype == np.float32 and (np.abs(X) > 100).any():
+        column = unresolved_input(kernel, np.asarray(X))
         if column is not None:
             warn(
                 f"Input {column} is too large for float32 to tell nearby values apart. Subtract an "

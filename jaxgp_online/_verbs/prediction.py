@@ -1,7 +1,6 @@
 """The verbs that read a state: `predict` and `sample`."""
 
 import functools
-import reprlib
 from collections.abc import Callable
 
 import jax
@@ -12,9 +11,9 @@ from jax import Array, lax
 from .._base.control import Output, compiled, is_eager, is_traced
 from .._base.linalg import per_row
 from .._base.rows import Data, pad
-from .._methods import State, StateSpaceGP, draws
+from .._methods import State, draws
 from .._methods.uncertain import moments_over
-from .checks import check_state, covariances_for, inputs_for
+from .checks import check_key, check_state, covariances_for, inputs_for
 from .series import check_ahead, refuse_filter
 
 _BLOCK_ROWS = 512
@@ -51,9 +50,9 @@ def predict(
                 "Uncertain inputs are predicted one by one. Leave out `full_cov=True`."
             )
         table = _with_covariances(X, covariances_for(state, input_covariance, X.shape[0]))
-        return _in_chunks(functools.partial(_uncertain, state, bool(noise)), table, state)
+        return in_chunks(functools.partial(_uncertain, state, bool(noise)), table, state)
     if not full_cov:
-        return _in_chunks(functools.partial(_marginals, state, bool(noise)), X, state)
+        return in_chunks(functools.partial(_marginals, state, bool(noise)), X, state)
     if noise and not state.model.method.observation.uses_noise:
         raise ValueError(
             "Under this likelihood a target is not the function plus noise, so `full_cov` "
@@ -79,19 +78,14 @@ def sample(state: State, key: Array) -> Callable[[Data], Array]:
     """
     check_state(state)
     refuse_filter(state.model, "`sample`", "Draw from `predict(state, X, full_cov=True)`.")
-    dtype = getattr(key, "dtype", np.dtype(object))
-    if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and key.ndim > 0)):
-        raise TypeError(
-            f"key must be a JAX key such as `jax.random.key(0)`, but got {reprlib.repr(key)}. "
-            "To draw at X, call `sample(state, key)(X)`."
-        )
+    check_key(key, "To draw at X, call `sample(state, key)(X)`.")
     return jax.tree_util.Partial(call_draw, state, *_new_draw(state, key))
 
 
 def call_draw(state: State, key: Array, weights: Array, X: Data) -> Array:
     check_state(state)
     evaluate = functools.partial(_draw_at, state, key, weights)
-    return _in_chunks(evaluate, inputs_for(state, X), state, key)
+    return in_chunks(evaluate, inputs_for(state, X), state, key)
 
 
 def _padded(X: Array) -> Array:
@@ -99,7 +93,7 @@ def _padded(X: Array) -> Array:
     return pad(X, next((n for n in _PADDED_LENGTHS if n >= len(X)), whole_blocks))
 
 
-def _in_chunks(function: Callable[[Array], Output], X: Array, *context: object) -> Output:
+def in_chunks(function: Callable[[Array], Output], X: Array, *context: object) -> Output:
     """`function(X)`, outside a trace through a few shapes, so that any length compiles little."""
     if not is_eager(X, context) or len(X) == 0:
         return function(X)
@@ -138,11 +132,9 @@ def _uncertain(state: State, noise: bool, table: Array) -> tuple[Array, Array]:
 
 @functools.partial(compiled, static=(1,))
 def _joint(state: State, noise: bool, X: Array) -> tuple[Array, Array]:
-    forecast = state.model.method.predict(state, X)
-    explained, uncertain = forecast.explained, forecast.uncertain
-    covariance = state.model.kernel._gram(X, X) - explained @ explained.T + uncertain @ uncertain.T
-    if isinstance(state.model, StateSpaceGP):
-        covariance -= state.model.explained(state, forecast)
+    method = state.model.method
+    forecast = method.predict(state, X)
+    covariance = method.whole_kernel._gram(X, X) - method.explained(state, forecast, forecast)
     mean, variance = _moments(state, forecast.mean, forecast.variance, noise)
     diagonal, symmetric = jnp.eye(X.shape[0], dtype=bool), (covariance + covariance.T) / 2
     diagonal, symmetric = (per_row(part, mean.ndim + 1) for part in (diagonal, symmetric))

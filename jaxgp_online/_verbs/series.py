@@ -27,9 +27,9 @@ def smooth(
 
     Args:
         model: a `StateSpaceGP`.
-        t: the rows' times, in any order.
+        t: the rows' times, in any order. If the model has a `space`, each is `(t, *place)`.
         y: their targets, of shape (rows,) or (rows, outputs). NaN marks a missing row.
-        at: the times to describe, in any order. By default, `t`.
+        at: the times, or times and places, to describe, in any order. By default, `t`.
         weights: one per row, as for `update`.
 
     Example:
@@ -56,10 +56,12 @@ def _smooth(model: StateSpaceGP, rows: Rows, at: Array | None) -> tuple[Array, A
         rows = rows.padded(len(inputs))._replace(inputs=inputs)
     if rows.length == 0:
         return rows.targets, rows.targets
-    known = jnp.isfinite(rows.inputs[:, 0])
-    times = jnp.where(known, rows.inputs[:, 0], jnp.nan_to_num(rows.inputs[known.argmax(), 0]))
-    order = jnp.argsort(times, stable=True)
-    mean, variance = model.smooth(rows._replace(inputs=times[:, None]).take(order))
+    known = model.can_place(rows)
+    stand_in = model.stand_in(jnp.nan_to_num(rows.inputs[known.argmax(), 0]))
+    inputs = jnp.where(known[:, None], rows.inputs, stand_in[None])
+    order = jnp.argsort(inputs[:, 0], stable=True)
+    rows = rows._replace(inputs=inputs, valid=rows.valid & known)
+    mean, variance = model.smooth(rows.take(order))
 
     def restored(values: Array) -> Array:
         values = jnp.zeros_like(mean).at[order].set(per_row(values, mean.ndim))
@@ -102,8 +104,8 @@ def check_rising(model: Model, rows: Rows) -> None:
 
 def check_ahead(state: State, X: Array) -> None:
     if isinstance(state.model, StateSpaceGP) and not is_traced(points := points_of(state), X):
-        latest = np.asarray(points.columns)[0, 0]
-        if np.asarray(points.mask)[0] and (early := np.asarray(X)[np.asarray(X) < latest]).size:
+        latest, times = np.asarray(points.columns)[0, 0], np.asarray(X)[:, 0]
+        if np.asarray(points.mask)[0] and (early := times[times < latest]).size:
             raise ValueError(
                 f"StateSpaceGP predicts from its latest time, {latest}, onwards, but got "
                 f"{early[0]}. For earlier times, use `smooth(model, t, y, at=...)`."

@@ -51,8 +51,10 @@ def init(
         raise ValueError(f"dtype must be float32 or float64, but got {dtype}.")
     require_available(dtype)
     if dictionary is not None:
-        points = _as_dictionary(dictionary, model.method.capacity, num_features).astype(dtype)
+        points = as_dictionary(dictionary, model.method.capacity, num_features).astype(dtype)
         num_features = points.shape[1]
+        if not is_traced(points):
+            model.method.whole_kernel._check_inputs(np.asarray(points))
         if isinstance(dictionary, GradientDictionary):
             model = taking_gradients(model)
             dictionary = tagged(points, dictionary.directions[dictionary.mask])
@@ -118,7 +120,7 @@ def update(
 
 
 def _if_all_fit(state: State, info: Info) -> tuple[State, Info]:
-    check_room(state.model, lambda: np.count_nonzero(np.asarray(info.status) == Status.FULL), info)
+    check_room(state.model, lambda: int(np.sum(np.asarray(info.status) == Status.FULL)), info)
     return state, info
 
 
@@ -141,18 +143,27 @@ def stream(state: State, rows: Rows, in_place: bool = False) -> tuple[State, Inf
     return state, jax.device_put(info)
 
 
-def start_on(model: Model, X: Data, y: Data, weights: Data) -> tuple[State, Rows]:
-    """An empty state with the precision and the outputs of these rows, and the rows for it."""
-    X, y = as_matrix(X), numbers("y", y)
+def start_for(model: Model, X: Array, y: Data, dictionary: Data = None) -> State:
+    """The state before these rows, with their precision and their outputs. It reads no value."""
     if len(X) == 0:
         raise ValueError("An objective needs at least one row, but X is empty.")
-    num_outputs = y.shape[1] if y.ndim == 2 and y.shape[1] > 1 else None
-    start = init(model, X.shape[1], working_dtype(X), num_outputs=num_outputs)
+    shape = np.shape(y)
+    num_outputs = shape[1] if len(shape) == 2 and shape[1] > 1 else None
+    width = X.shape[1] if X.ndim > 1 else 1
+    return init(model, width, working_dtype(X), dictionary=dictionary, num_outputs=num_outputs)
+
+
+def start_on(
+    model: Model, X: Data, y: Data, weights: Data, dictionary: Data = None
+) -> tuple[State, Rows]:
+    """`start_for` these rows, and the rows as that state takes them."""
+    X, y = as_matrix(X), numbers("y", y)
+    start = start_for(model, X, y, dictionary)
     series.check_rising(model, rows := rows_for(start, X, y, weights))
     return start, rows
 
 
-def _as_dictionary(dictionary: Data, capacity: int, num_features: int | None) -> Array:
+def as_dictionary(dictionary: Data, capacity: int, num_features: int | None) -> Array:
     if isinstance(dictionary, Dictionary | GradientDictionary):
         dictionary = dictionary.inputs[dictionary.mask]
     points = as_matrix(dictionary, "dictionary")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,6 +16,7 @@ from .._base.control import precise
 from .._base.parameters import Leaf, Parameterised, Values, natural, whole_number
 
 Dims = int | Sequence[int] | None
+Points = TypeVar("Points", Array, np.ndarray)
 
 
 def _as_dims(dims: Any) -> tuple[int, ...] | None:
@@ -122,7 +123,10 @@ class Kernel(Parameterised):
     def _active_scale(self, num_active: int) -> ArrayLike:
         return np.inf
 
-    def _active(self, points: Array) -> Array:
+    def _check_inputs(self, X: np.ndarray) -> None:
+        """Refuse rows for which the kernel has no value. In a trace, they get NaN."""
+
+    def _active(self, points: Points) -> Points:
         if self.active_dims is None:
             return points
         if max(self.active_dims) >= points.shape[-1]:
@@ -131,7 +135,8 @@ class Kernel(Parameterised):
                 f"{max(self.active_dims) + 1} inputs, but there are {points.shape[-1]}. "
                 "Columns count from 0."
             )
-        return jnp.stack([points[..., dim] for dim in self.active_dims], axis=-1)
+        xp: Any = np if isinstance(points, np.ndarray) else jnp
+        return xp.stack([points[..., dim] for dim in self.active_dims], axis=-1)
 
     def _per_input(self, name: str, points: Array) -> Array:
         """The hyperparameter `name`, once for each of the inputs of `points`."""
@@ -165,6 +170,10 @@ class _Pair(Kernel):
 
     def _active_scale(self, num_active: int) -> ArrayLike:
         return np.minimum(*(finest_scale(part, num_active) for part in (self.left, self.right)))
+
+    def _check_inputs(self, X: np.ndarray) -> None:
+        for part in (self.left, self.right):
+            part._check_inputs(self._active(X))
 
     def _grams(self, A: Array, B: Array) -> tuple[Array, Array]:
         A, B = self._active(A), self._active(B)

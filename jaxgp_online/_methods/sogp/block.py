@@ -34,6 +34,7 @@ def learn_block(model: SparseMethod, old: WeightPosterior, rows: Rows) -> Block:
         turns.noise,
         (inverse * deviation[:, None]) @ gains,
         old.weights[None] + learnt_before @ gains,
+        rows.numbers,
     )
     admitted = jax.vmap(lambda row: model.admits(old, row))(candidates)
     variance = turns.variance + forecast.unexplained

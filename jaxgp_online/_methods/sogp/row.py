@@ -33,6 +33,7 @@ class Candidate(NamedTuple):
     noise: Array
     gain: Array  # the covariance of y with the weights
     weights: Array
+    number: Array  # in the stream
 
     @property
     def total(self) -> Array:
@@ -65,6 +66,10 @@ class SparseMethod(Method):
         """That of a gradient's entry, over that of its row's value."""
         return exp_of(self.log_noise_variance - self.log_gradient_noise_variance)
 
+    def keeping(self, count: int) -> Method:
+        capacity = self.capacity + count
+        return self.replace(capacity=capacity, novelty_tol=None, cheap_updates=True, half_life=None)
+
     def prior(self, layout: Layout, dictionary: Array | None) -> WeightPosterior:
         points = Points.empty(self.slots, layout)
         if dictionary is None:
@@ -86,7 +91,7 @@ class SparseMethod(Method):
     ) -> tuple[WeightPosterior, Array]:
         noise, residual = self.unit_noise / site.weight, site.target - forecast.mean
         variance, gain = (forecast.uncertain @ a for a in (forecast.uncertain, posterior.root))
-        new = Candidate(forecast, residual, variance, noise, gain, posterior.weights)
+        new = Candidate(forecast, residual, variance, noise, gain, posterior.weights, row.numbers)
         # The stale bound on the variances can wrongly admit a row, but never wrongly refuse one.
         admitted, stale = row.valid & self.admits(posterior, new), posterior.variance_bound
         full = posterior.points.size == self.capacity
@@ -157,6 +162,7 @@ class SparseMethod(Method):
         own_score = (jnp.sum(row.residual**2) / row.total) * (free / variance)
         if self.admission == "cautious":
             rival = CAUTION * scores(row.weights, posterior.variance_bound, mask).min()
+            rival = jnp.where(self._spares_given_points(posterior, row), jnp.inf, rival)
         else:
             direction = -row.forecast.explained @ posterior.whitener
             gain = row.gain + direction
@@ -164,6 +170,16 @@ class SparseMethod(Method):
             variances = posterior.variance_bound + direction**2 / row.novelty - gain**2 / variance
             rival = scores(weights, variances, mask).min()
         return novel & ((posterior.points.size < self.capacity) | (own_score > rival))
+
+    def _spares_given_points(self, posterior: WeightPosterior, row: Candidate) -> Array:
+        """Points given to `init` score nothing until rows have taught them, however well placed.
+
+        So for that long, only a row that they mostly cannot express may displace one.
+        """
+        points, forecast = posterior.points, row.forecast
+        is_early = row.number < int(SETTLED_ROWS) * self.capacity
+        is_near = 2 * forecast.unexplained < forecast.prior
+        return (points.mask & (points.numbers < 0)).any() & is_early & is_near
 
     def freedom(self, posterior: WeightPosterior, row: Candidate) -> Array:
         """The share of a candidate's novelty that the earlier rows leave it, in a full dictionary.

@@ -8,12 +8,23 @@ from jax.scipy.linalg import block_diag
 
 from .terms import Term
 
+_MOST_FUSED_STATES = 32  # beyond them, a product is faster than a sum that XLA fuses
+
 
 class Belief(NamedTuple):
     """A Gaussian on the states. The smoother's slope and curvature have the same shapes."""
 
     mean: Array  # (states, outputs)
     covariance: Array
+
+
+class Moves(NamedTuple):
+    """How each row follows from the one before, whatever its target."""
+
+    terms: list[Term]
+    gap: Array  # in time
+    unexplained: Array  # the function's variance beyond the states, which acts as noise
+    advances: Array  # whether later rows go on from this one
 
 
 class Innovation(NamedTuple):
@@ -82,6 +93,8 @@ def with_earlier(later: Belief, load: Array, row: Innovation) -> Belief:
 
 
 def _dot(vector: Array, matrix: Array) -> Array:
+    if len(vector) > _MOST_FUSED_STATES:
+        return vector @ matrix
     return _total(vector[:, None] * matrix, 0)
 
 

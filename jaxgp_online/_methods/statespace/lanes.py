@@ -12,28 +12,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._base.rows import Rows
-from .kalman import Belief
-from .terms import Term
+from .kalman import Belief, Moves
 
 LANES = 128
-Scan = Callable[[Belief, list[Term], Rows, Array], tuple[Belief, tuple]]
+Scan = Callable[[Belief, Moves, Rows], tuple[Belief, tuple]]
 
 
-def in_lanes(
-    scan: Scan, belief: Belief, terms: list[Term], rows: Rows, advances: Array
-) -> tuple[Belief, tuple]:
+def in_lanes(scan: Scan, belief: Belief, moves: Moves, rows: Rows) -> tuple[Belief, tuple]:
     """What `scan` gives, for Gaussian noise, no prior mean, and a multiple of `LANES` rows."""
     (size, outputs), length = belief.mean.shape, rows.length
-    terms, rows, advances = jax.tree.map(
-        lambda a: a.reshape(LANES, -1, *a.shape[1:]), (terms, rows, advances)
-    )
+    moves, rows = jax.tree.map(lambda a: a.reshape(LANES, -1, *a.shape[1:]), (moves, rows))
     # Further outputs, whose targets are 0, follow how a lane's mean depends on its start.
     identity = jnp.eye(size, dtype=belief.mean.dtype)
     exact = Belief(jnp.concatenate([jnp.zeros_like(belief.mean), identity], axis=1), 0 * identity)
     targets = jnp.pad(rows.targets.reshape(LANES, -1, outputs), ((0, 0), (0, 0), (0, size)))
-    ends, (_, _, seen) = jax.vmap(scan, (None, 0, 0, 0))(
-        exact, terms, rows._replace(targets=targets), advances
-    )
+    ends, (_, _, seen) = jax.vmap(scan, (None, 0, 0))(exact, moves, rows._replace(targets=targets))
     slopes = seen.residual[..., outputs:] * seen.precision[..., None]
     products = (slopes[..., None] * seen.residual[..., None, :]).sum(1)
 
@@ -46,5 +39,5 @@ def in_lanes(
         return Belief(end[:, :outputs] + passage @ mean, (covariance + covariance.T) / 2), start
 
     belief, starts = lax.scan(cross, belief, (ends, products))
-    results = jax.vmap(scan)(starts, terms, rows, advances)[1]
+    results = jax.vmap(scan)(starts, moves, rows)[1]
     return belief, jax.tree.map(lambda a: a.reshape(length, *a.shape[2:]), results)
