@@ -13,4 +13,5 @@ def printable(text: str) -> str:
 
 def drawable(value: object) -> str:
     """Matplotlib would read what lies between dollar signs as mathematics."""
-    return printable(str(value)).replace("$", r"\$")
+    parts = value if isinstance(value, tuple) else (value,)  # as a series of several keys has
+    return printable(", ".join(map(str, parts))).replace("$", r"\$")
