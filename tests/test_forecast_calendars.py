@@ -20,12 +20,13 @@ pytestmark = pytest.mark.filterwarnings("error")
 OFFSETS = [
     *("15min", "h", "2h", "5h", "6h", "12h", "bh", "2bh", "D", "2D", "7D", "10D", "30D"),
     *("B", "2B", "3B", "W-SUN", "W-WED", "2W-FRI", "4W-MON", "SMS", "SME", "SMS-10", "SME-20"),
-    *("MS", "ME", "2MS", "BMS", "BME", "WOM-3FRI", "WOM-1MON", "LWOM-THU", "QS", "QE", "QS-FEB"),
+    *("MS", "ME", "2MS", "BMS", "BME", "WOM-3FRI", "WOM-1MON", "QS", "QE", "QS-FEB"),
     *("BQS", "BQE", "6MS", "2QE", "YS", "YE", "YS-JUL", "BYS", "BYE", "2YS"),
     pd.offsets.CustomBusinessDay(weekmask="Mon Wed Fri"),
     pd.offsets.CustomBusinessDay(weekmask="Sun Mon Tue Wed Thu"),
     pd.offsets.CustomBusinessDay(weekmask="Mon Tue Wed Thu Fri Sat"),
     pd.offsets.BusinessHour(start="09:30", end="16:30"),
+    pd.offsets.LastWeekOfMonth(weekday=3),
     pd.offsets.FY5253(weekday=5, startingMonth=1, variation="nearest"),
 ]
 ZONES = [None, "UTC", "Europe/Berlin", "America/New_York", "Australia/Sydney", "Asia/Kolkata"]
@@ -41,18 +42,24 @@ CONTAINERS = {
     "arrow": pa.array,
     "chunks": lambda t: pa.chunked_array([pa.array(t[:1]), pa.array(t[1:])]),
     "ArrowDtype": lambda t: pd.Series(pa.array(t), dtype=pd.ArrowDtype(pa.array(t).type)),
-    "dateutil": lambda t: pd.Series(t.tz_convert(dateutil.tz.gettz(str(t.tz))) if t.tz else t),
+    "dateutil": lambda t: in_dateutil(t) if t.tz else t,
 }
+
+
+def in_dateutil(times):
+    """pandas 2 cannot use the zones of dateutil 4, so there they come as datetimes."""
+    zone = dateutil.tz.gettz(str(times.tz))
+    if int(pd.__version__.partition(".")[0]) < 3:
+        return [moment.astimezone(zone) for moment in times.to_pydatetime()]
+    return pd.Series(times.tz_convert(zone))
 
 
 def drawn_times(rng, offset, zone, count):
     """Short steps start soon before a change of clock, so that it falls on either side."""
-    start = pd.Timestamp(rng.choice(["2023-03-01", "2023-10-15"])) + pd.Timedelta(
-        days=rng.integers(20)
-    )
-    if pd.date_range(start, periods=2, freq=offset).diff()[1].days > 80:
-        # pandas has no rules for a zone's clocks after 2037, or sound ones before 1970.
-        start, count = start.replace(year=1972), min(count, 32)
+    start = pd.Timestamp(2023, int(rng.choice([3, 10])), int(rng.integers(1, 29)))
+    days = pd.date_range(start, periods=2, freq=offset).diff()[1].days
+    if days > 4:  # pandas 2 knows a zone's clocks only up to 2037
+        start, count = start.replace(year=1972), 32 if days > 80 else count
     return pd.date_range(start, periods=count, freq=offset, tz=zone)
 
 
@@ -111,6 +118,13 @@ def test_steps_that_keep_to_the_local_clock_go_on_doing_so(hours):
     times = pd.date_range("2024-03-01", "2024-11-30", freq=f"{hours}h").tz_localize("Europe/Berlin")
     past = times[times < "2024-04-15"]
     assert_times(forecast_times(past, len(times) - len(past)), times[len(past) :])
+
+
+def test_utc_is_not_taken_for_a_zone_that_agrees_with_it_in_winter():
+    times = pd.date_range("2024-01-01", periods=120, tz=dt.UTC)
+    forecaster = gp.OnlineGPForecaster([]).fit(np.arange(20), list(times[:20].to_pydatetime()))
+    forecaster.partial_fit(np.arange(20, 30), times[20:30].tz_convert("Europe/London"))
+    assert_times(forecaster.forecast(90)["time"], times[30:])
 
 
 def test_offsets_in_text_show_their_zone_once_they_change():

@@ -14,7 +14,12 @@ from jaxgp_online._command import console
 from jaxgp_online._command.console import CommandError, inert, note, printable
 from jaxgp_online._command.forecast_tables import Past, read_later, read_past
 from jaxgp_online._command.options import check_plot_is_apart
-from jaxgp_online._estimators.forecaster import OnlineGPForecaster, windows_of
+from jaxgp_online._estimators.forecaster import (
+    OnlineGPForecaster,
+    learn_export,
+    panel_of,
+    windows_of,
+)
 from jaxgp_online._estimators.panel.join import JoinError
 from jaxgp_online._estimators.panel.scores import scores_of
 from jaxgp_online._estimators.panel.updates import Tally
@@ -28,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
     if options.backtest and options.model:
         raise CommandError("--backtest learns each window anew, and saves nothing; drop --model")
     forecaster = _forecaster(options)
-    past = read_past(options, vars(forecaster).get("_panel"))
+    past = read_past(options, panel_of(forecaster))
     if options.backtest:
         _backtest(options, forecaster, past)
     else:
@@ -56,9 +61,9 @@ def _forecaster(options: argparse.Namespace) -> OnlineGPForecaster:
 
 
 def _forecast(options: argparse.Namespace, forecaster: OnlineGPForecaster, past: Past) -> None:
-    # A file may hold the whole history each time, of which a long series has kept only the end.
-    _report(forecaster._learn(forecaster._so_far(), past.arguments, skips_old=True))
-    X = read_later(options, past, forecaster._panel) if options.future else None
+    panel, tally = learn_export(forecaster, past.arguments)
+    _report(tally)
+    X = read_later(options, past, panel) if options.future else None
     try:
         table = forecaster.forecast(options.horizon, X, options.quantiles)
     except JoinError as error:
@@ -71,7 +76,7 @@ def _forecast(options: argparse.Namespace, forecaster: OnlineGPForecaster, past:
         gp.plot.forecast(forecaster, options.horizon, X=X, series=name, ax=ax)
 
     if options.plot:
-        _plot(options, past, list(forecaster._panel.series), draw)
+        _plot(options, past, list(panel.series), draw)
     if options.model:
         gp.save(options.model, forecaster)
     columns = list(table.values())

@@ -23,8 +23,8 @@ from .panel.backtest import Plan, Window, backtest
 from .panel.future import Future, read_future
 from .panel.names import among
 from .panel.results import Columnar, forecast_columns, stacked
-from .panel.rows import Tables, read_rows
-from .panel.state import RECORDS, Panel, build_panel, describe_panel
+from .panel.rows import read_rows
+from .panel.state import RECORDS, Panel, Tables, build_panel, describe_panel
 from .panel.times import shown
 from .panel.updates import Tally, learn, with_holidays
 
@@ -287,6 +287,16 @@ def forecast_of(
     return name, table | {"time": shown(table["time"], panel.task.time_kind, panel.task.zone)}
 
 
+def panel_of(forecaster: OnlineGPForecaster) -> Panel | None:
+    return vars(forecaster).get("_panel")
+
+
+def learn_export(forecaster: OnlineGPForecaster, arguments: Arguments) -> tuple[Panel, Tally]:
+    """As `partial_fit`, for a file that may hold a history from before the kept rows."""
+    tally = forecaster._learn(forecaster._so_far(), arguments, skips_old=True)
+    return forecaster._panel, tally
+
+
 def windows_of(
     forecaster: OnlineGPForecaster,
     arguments: Arguments,
@@ -326,7 +336,7 @@ def describe_forecaster(forecaster: OnlineGPForecaster) -> Node:
         "holidays": describe(blank.task.holidays, RECORDS),
         "absent": blank.absent,
         "n_jobs": options.read_jobs(forecaster.n_jobs),
-        "learnt": describe_panel(vars(forecaster).get("_panel")),
+        "learnt": describe_panel(panel_of(forecaster)),
     }
 
 

@@ -12,13 +12,11 @@ from ..._forecasting.series import KEPT_ROWS, Series
 from .join import InputTable
 from .kept import complete_times
 from .names import among
-from .state import UNCHANGED, Panel
+from .state import UNCHANGED, Panel, Tables
 from .times import places_of
 
 MOST_ZEROS = 50_000_000
 _MANY_ABSENT, _LEAST_ABSENT = 0.1, 5  # as a share of the steps, and in all
-
-Tables = dict[Hashable, np.ndarray]
 
 
 def with_zeros(panel: Panel, tables: Tables, inputs: InputTable) -> tuple[Panel, Tables]:
@@ -78,7 +76,9 @@ def _seems_to_omit_zeros(one: Series) -> bool:
     times = np.unique(complete_times(one))
     if len(times) < 2 or not np.ptp(np.diff(times)):
         return False
-    clock = Clock.of(times, one.clock.kind, one.clock.zone, is_sparse=True)
+    clock = one.clock
+    if not is_grid(np.diff(times), clock.grid.step):  # it may be too sparse to show its step
+        clock = Clock.of(times, clock.kind, clock.zone, is_sparse=True)
     if not clock.grid.is_regular:
         return False
     steps = clock.steps_between(times[0], times[-1]) + 1

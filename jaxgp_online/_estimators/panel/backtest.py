@@ -12,7 +12,7 @@ from .future import rows_ahead
 from .jobs import spread
 from .names import among
 from .results import Columnar, forecast_columns
-from .state import Panel
+from .state import Panel, Tables
 from .times import places_of
 
 _LEAST_ROWS = 3  # with a value, up to a cutoff
@@ -32,9 +32,7 @@ class Window(NamedTuple):
     periods: tuple[float, ...]
 
 
-def backtest(
-    panel: Panel, tables: dict[Hashable, np.ndarray], plan: Plan, n_jobs: int | None
-) -> list[Window]:
+def backtest(panel: Panel, tables: Tables, plan: Plan, n_jobs: int | None) -> list[Window]:
     """By series, and then by cutoff. The panel's series are empty, and each window starts so."""
     cutoffs = {name: _cutoffs(table, plan) for name, table in tables.items()}
     jobs = [

@@ -1,7 +1,5 @@
 """From a call's arguments to each series' rows: the time, the inputs and the value, in order."""
 
-from collections.abc import Hashable
-
 import numpy as np
 
 from ..._base.parameters import warn
@@ -14,12 +12,10 @@ from .columns import read_values
 from .join import BY_POSITION, InputTable, JoinError, Wanted, read_input_table
 from .names import Groups, known_as, of_series, read_groups
 from .results import check_key_labels
-from .state import UNCHANGED, Labels, Panel
+from .state import UNCHANGED, Labels, Panel, Tables
 from .times import COUNTED, TimeFormat, places_of, read_times, spelt
 
 _FEW_ROWS = 8
-
-Tables = dict[Hashable, np.ndarray]
 
 
 def read_rows(panel: Panel, arguments: Arguments) -> tuple[Panel, Tables]:

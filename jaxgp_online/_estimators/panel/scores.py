@@ -4,13 +4,13 @@ That forecast repeats the latest season. MASE is a window's mean absolute error,
 that it makes within the rows up to the cutoff (Hyndman and Koehler, 2006).
 """
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from .backtest import Window
+from .state import Tables
 
 
 class Score(NamedTuple):
@@ -18,9 +18,7 @@ class Score(NamedTuple):
     coverage: float  # the share of true values within the interval
 
 
-def scores_of(
-    windows: list[Window], tables: dict[Hashable, np.ndarray], low: float, high: float
-) -> dict[str, Score]:
+def scores_of(windows: list[Window], tables: Tables, low: float, high: float) -> dict[str, Score]:
     """The windows have the quantiles at `low`, 0.5 and `high`."""
     levels = low, 0.5, high
     errors: dict[str, list] = {"forecaster": [], "seasonal naive": []}

@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._forecasting import records
 from ..._forecasting.series import Task
 from ..._frames.columns import Columns
@@ -10,6 +12,8 @@ from ..._frames.zones import Zone
 from ..._storage.records import Node, Record, build, describe
 
 UNCHANGED = "The forecaster is as it was before this call."
+
+Tables = dict[Hashable, np.ndarray]  # by series: rows of a time, inputs and a value, in order
 
 
 class Labels(NamedTuple):

@@ -57,6 +57,8 @@ def read_times(time: Data, before: TimeFormat) -> tuple[np.ndarray, TimeFormat]:
         return cells, TimeFormat(kind, before.zone, way)
     instants, offsets = _unpacked(cells, column)
     name = zone_of(column, 0, offsets)
+    if name == "" and not offsets.any() and isinstance(typed(column).values[0], dt.datetime):
+        name = "UTC"  # which the standard library has as an offset, and not as a zone
     zone = zone_after(None if is_first else before.zone, instants, offsets, name)
     return np.round(zone.placed(instants, offsets, name), 6), TimeFormat(kind, zone, way)
 

@@ -1,6 +1,5 @@
 """Learning a call's rows, which may be new, late, corrected, or the same as before."""
 
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from .absent import warn_of_absent_steps
 from .jobs import spread
 from .kept import complete_from, kept_rows
 from .names import of_series
-from .state import UNCHANGED, Panel
+from .state import UNCHANGED, Panel, Tables
 from .times import spelt
 
 
@@ -26,7 +25,7 @@ class Tally(NamedTuple):
 
 
 def learn(
-    panel: Panel, tables: dict[Hashable, np.ndarray], n_jobs: int | None, skips_old: bool = False
+    panel: Panel, tables: Tables, n_jobs: int | None, skips_old: bool = False
 ) -> tuple[Panel, Tally]:
     """Rows older than the kept ones are an error, unless it `skips_old` ones."""
     jobs, tally = {}, Tally()
