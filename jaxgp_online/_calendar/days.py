@@ -6,6 +6,7 @@ import numpy as np
 
 from .catalogue import COARSE, DAILY, WEEKLY
 
+LEAST_SPAN = 56  # days that rows must span, for a search with no holidays given
 _MONTH_DAYS = 30.44
 _LONGEST_STEP = 100  # days; a year holds every event
 _NEIGHBOURS = 4  # on each side
@@ -57,9 +58,9 @@ class Misses(NamedTuple):
         if len(rows) < 3 * _NEIGHBOURS or not errors.any():
             return None
         sizes = np.abs(errors)
-        # The first suits counts that are mostly 0, and the last a series with no noise.
-        deviations = np.quantile(sizes, [0.5, 0.7]) / [0.6745, 1.036]
-        deviation = max(*deviations, np.sqrt(np.mean(np.minimum(sizes, _typical(sizes)) ** 2)))
+        deviation = max(np.quantile(sizes, [0.5, 0.7]) / [0.6745, 1.036])
+        if not deviation:  # as in sparse counts
+            deviation = np.median(sizes[sizes > 0]) * np.mean(sizes > 0) ** 0.5
         return cls(dates.take(rows), np.bincount(days, usual) / counts, errors / deviation)
 
     def rows_at(self, days: np.ndarray) -> np.ndarray:
@@ -89,7 +90,3 @@ def usual_values(y: np.ndarray, groups: np.ndarray, valid: np.ndarray) -> np.nda
     rows = np.flatnonzero(counts >= 2)
     usual[rows] = (values[rows, (counts[rows] - 1) // 2] + values[rows, counts[rows] // 2]) / 2
     return usual
-
-
-def _typical(sizes: np.ndarray) -> float:
-    return float(np.median(sizes[sizes > 0]))

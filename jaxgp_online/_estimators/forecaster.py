@@ -276,7 +276,10 @@ def forecasts_at(future: Future, levels: np.ndarray) -> list[Columnar]:
 def forecast_of(
     forecaster: OnlineGPForecaster, name: Hashable, horizon: int, X: Data, levels: Sequence[float]
 ) -> tuple[Hashable, Columnar]:
-    """The name and the forecast of one series, which is the first if `name` is None."""
+    """The name and the forecast of one series, which is the first if `name` is None.
+
+    Its last column holds the name of each step's event, or an empty one.
+    """
     panel, cells, _ = forecaster._future(horizon, X)
     names = list(panel.series)
     name = names[0] if name is None else name
@@ -284,6 +287,7 @@ def forecast_of(
         raise ValueError(f"No series is called {name!r}. Give a name such as {names[0]!r}.")
     alone = Future(panel._replace(series={name: panel.series[name]}), cells[[names.index(name)]])
     (table,) = forecasts_at(alone, np.array(levels))
+    table["event"] = panel.series[name].events_at(table["time"])
     return name, table | {"time": shown(table["time"], panel.task.time_kind, panel.task.zone)}
 
 

@@ -14,6 +14,7 @@ from .._history.table import Table
 from . import stills
 from .clock import Clock
 from .components import components_of
+from .effects import Calendar
 from .fit import Fit, Present
 from .holidays import Holidays
 from .inputs import Inputs
@@ -58,6 +59,11 @@ class Series(NamedTuple):
     def values(self) -> np.ndarray:
         """Those of the kept rows."""
         return self.kept.table.values[:, self.kept.width]
+
+    @property
+    def _event_names(self) -> list[str]:
+        is_weekly = 6 < self.clock.step_days < 8
+        return [event.name(is_weekly) for event in self.fit.calendar.events] if self.fit else []
 
     @property
     def _room(self) -> int:
@@ -120,11 +126,13 @@ class Series(NamedTuple):
 
     def events(self) -> list[tuple[str, float]]:
         """Each one's name and mean effect, from the largest on."""
-        if not self.fit:
-            return []
-        calendar, is_weekly = self.fit.calendar, 6 < self.clock.step_days < 8
-        names = [event.name(is_weekly) for event in calendar.events]
-        return sorted(zip(names, calendar.sizes, strict=True), key=lambda pair: -abs(pair[1]))
+        pairs = zip(self._event_names, self.fit.calendar.sizes if self.fit else (), strict=True)
+        return sorted(pairs, key=lambda pair: -abs(pair[1]))
+
+    def events_at(self, times: np.ndarray) -> np.ndarray:
+        """The name of the event at each of these cells, or an empty one."""
+        calendar = self.fit.calendar if self.fit else Calendar()
+        return np.array([*self._event_names, ""])[calendar.owners(self._dates(times), len(times))]
 
     def components(self) -> dict[str, np.ndarray]:
         """Of the kept rows."""
@@ -213,10 +221,12 @@ class Series(NamedTuple):
     def _past(self, rows: Rows) -> Past:
         assert self.inputs
         cells = rows.inputs[:, 0].copy()
-        days = self.clock.days(cells)
-        dates = None if days is None else Dates.of(days, self.clock.step_days)
-        inputs = self.inputs.features(rows.inputs[:, 1:])
+        inputs, dates = self.inputs.features(rows.inputs[:, 1:]), self._dates(cells)
         return Past(self.clock.positions(cells), inputs, rows.targets[:, 0], rows.valid, dates)
+
+    def _dates(self, times: np.ndarray) -> Dates | None:
+        days = self.clock.days(times)
+        return None if days is None else Dates.of(days, self.clock.step_days)
 
     def _later(self, cells: np.ndarray, y: np.ndarray | None = None) -> Past:
         """Rows that come after those that it has learnt."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._calendar.catalogue import COARSE
-from .._calendar.days import Misses, usual_values
+from .._calendar.days import LEAST_SPAN, Misses, usual_values
 from .._calendar.names import Event
 from .._calendar.search import events_in
 from .._history.scoring import Errors
@@ -32,7 +32,6 @@ _ROUNDS = 4
 _MATERIAL_SHARE = 0.1  # of the squared errors, for new departures to need a new search
 _COMMON_ZEROS, _FORESEEN_SHARE = 0.03, 0.75
 _LEAST_SHIFT_SCORE = 9.0  # squared, once the rows around it are clean
-_LEAST_EVENT_DAYS = 56  # that the rows must span, unless holidays are given
 
 
 class Brief(NamedTuple):
@@ -136,7 +135,7 @@ def _periods(past: Past, rows: np.ndarray, calm: np.ndarray, brief: Brief) -> tu
 
 
 def _may_have_events(past: Past, brief: Brief) -> bool:
-    return bool(past.dates and (brief.holidays or np.ptp(past.dates.first) >= _LEAST_EVENT_DAYS))
+    return bool(past.dates and (brief.holidays or np.ptp(past.dates.first) >= LEAST_SPAN))
 
 
 def _events(past: Past, usual: np.ndarray, brief: Brief) -> list[Event]:

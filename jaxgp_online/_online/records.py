@@ -4,6 +4,7 @@ from .._storage.parts import PARTS
 from .._storage.records import Record
 from .model.additive import Constant, Curves, Effects, Lines, Seasons
 from .model.dictionary import Dictionary
+from .model.events import Events
 from .model.features import Features
 from .model.inputs import Clock, Coding
 from .model.labels import Indicators, Labels
@@ -44,6 +45,7 @@ RECORDS = PARTS | {
     "Lines": Record.of(Lines, "origin directions"),
     "Curves": Record.of(Curves, "columns knots rates centres scales"),
     "Effects": Record.of(Effects, "columns codes scales"),
+    "Events": Record.of(Events, "events width places needs_weekend scales"),
     "Seasons": Record.of(Seasons, "periods phases scales"),
     "Dictionary": Record.of(Dictionary, "kernel metric amplitude points whitener least_novelty"),
     "Metric": Record.of(Metric, "origin rates mixing"),

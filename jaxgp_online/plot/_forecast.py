@@ -26,6 +26,8 @@ def forecast(
 ) -> Axes:
     """The latest values of a series, and the median and band of its next `horizon` steps.
 
+    Calendar events among those steps are marked, and each is named once.
+
     Args:
         forecaster: an `OnlineGPForecaster`.
         horizon: the number of steps.
@@ -42,19 +44,31 @@ def forecast(
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, but got {level!r}.")
     levels = (1 - level) / 2, 0.5, (1 + level) / 2
     series, table = forecast_of(forecaster, series, horizon, X, levels)
-    times, _, _, low, median, high = table.values()
+    times, _, _, low, median, high, events = table.values()
     past = (a[-max(_LEAST_PAST, _PAST_HORIZONS * horizon) :] for a in past_of(forecaster, series))
     ax = ax or plt.gca()
     ax.plot(*map(_on_axis, past), color="0.35", lw=1, label="data")
     style = {"label": "median", "marker": "." if horizon == 1 else None} | style
     colour = ax.plot(times := _on_axis(times), median, **style)[0].get_color()
     ax.fill_between(times, low, high, color=colour, alpha=0.2, label=f"{100 * level:g}% band")
+    _mark_events(ax, times, median, events)
     ax.set(xlabel="time", ylabel="value")
     if series is not None:
         ax.set_title(drawable(series))
     if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
     return ax
+
+
+def _mark_events(ax: Axes, times: np.ndarray, median: np.ndarray, events: np.ndarray) -> None:
+    rows = np.flatnonzero(events != "")
+    if not len(rows):
+        return
+    ax.scatter(times[rows], median[rows], s=12, color="C3", zorder=3, label="event")
+    for row in rows[np.unique(events[rows], return_index=True)[1]]:
+        place, axes = (times[row], 0.98), ("data", "axes fraction")
+        layout = {"rotation": 90, "ha": "right", "va": "top", "fontsize": "x-small"}
+        ax.annotate(drawable(events[row]), place, xycoords=axes, color="C3", **layout)
 
 
 def _on_axis(values: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._base.rows import Field
+from .events import Events
 from .inputs import Inputs
 
 MOST_LINES = 1024  # more columns than this get lines along their principal axes
@@ -169,7 +170,7 @@ class Constant(NamedTuple):
         return Constant((self.scales * factors)[factors > 0])
 
 
-Block = Lines | Curves | Effects | Seasons | Constant
+Block = Lines | Curves | Effects | Seasons | Events | Constant
 
 
 def _edges(values: np.ndarray, count: int) -> np.ndarray:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.additive import Curves, Effects, Lines, Seasons
+from ..model.events import Events
 from ..model.temporal import SHAPES, Temporal
 from .families import Family
 from .training import TrainingSet
 
 _NOISE_FLOOR = 1e-8
 _SPREAD, _TIMESCALE_SPREAD = 3.0, 1.5  # of the normal priors on the logs
-_BLOCK_CENTRES = {Lines: -1.0, Curves: -3.0, Effects: -2.0, Seasons: -2.0}
+_BLOCK_CENTRES = {Lines: -1.0, Curves: -3.0, Effects: -2.0, Seasons: -2.0, Events: 0.0}
 _SHARED_CENTRES = dict(offset=-1, trend=-1.5, bend=-3, walk=-2.5, rough=-3.5, smooth=-4, drift=-4)
 _OWN_CENTRES = dict(offset=-2, trend=-4, bend=-4, walk=-3.5, rough=-4.5, smooth=-5, drift=-5)
 

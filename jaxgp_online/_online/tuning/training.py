@@ -12,6 +12,7 @@ from ..._frames.cells import CATEGORY, DATE, NUMBER
 from ...kernels._radial import Radial
 from ...kernels._units import centred, in_units_of
 from ..model.additive import MOST_STEPS, Block, Curves, Effects, Lines, Seasons
+from ..model.events import Events
 from ..model.inputs import Clock, Coding, Inputs
 from ..model.labels import Labels, Sites
 from ..model.metric import MOST_MIXED
@@ -31,6 +32,7 @@ class View(NamedTuple):
     series_columns: tuple[int, ...] = ()
     warp: Warp | None = None
     in_logs: bool = False
+    events: Events | None = None
 
 
 class Timing(NamedTuple):
@@ -71,6 +73,8 @@ class TrainingSet(NamedTuple):
         usual = np.minimum(cells.weights, np.quantile(cells.weights, 0.99, method="lower")).mean()
         timing = None if view.time is None else _timing(coding, inputs)
         blocks = _blocks(settings, coding, inputs, timing) if searches else ()
+        if blocks and view.events:
+            blocks = (*blocks, view.events)
         dormant = _dormant(settings, coding, inputs) if blocks else None
         return cls(
             view, cells, places, coding, targets, inputs, sites, usual, blocks, dormant, timing
@@ -156,8 +160,12 @@ def can_be_searched(rows: Rows) -> bool:
 
 def leading_component(values: np.ndarray) -> np.ndarray:
     """Several targets as one, along the direction in which they vary most."""
+    return values @ leading_direction(values)
+
+
+def leading_direction(values: np.ndarray) -> np.ndarray:
     direction = np.linalg.eigh(values.T @ values)[1][:, -1]
-    return values @ (direction * np.copysign(1, direction[0]))
+    return direction * np.copysign(1, direction[0])
 
 
 def _coding(settings: Settings, cells: Rows, values: np.ndarray, view: View) -> Coding:

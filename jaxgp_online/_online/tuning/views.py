@@ -8,12 +8,14 @@ from ..._base.rows import Rows
 from ..._features.warp import Warp
 from ..._frames.cells import DATE, NUMBER
 from ..model.additive import Lines
+from ..model.inputs import series_keys
 from ..model.model import Model
 from ..model.posterior import Posterior
 from ..model.targets import Logs
 from ..settings import AUTO, ROWS, Settings
 from .candidate import Candidate, prior_model
 from .choice import CLEAR_LEAD, Judge, margin_of_freedom
+from .events import events_of
 from .exact import (
     EXACT_ROWS,
     Sample,
@@ -29,7 +31,7 @@ from .points import HALF_LIVES_TUNED_ON, are_recent, choose_points, dictionary_o
 from .propagation import with_calibrated_logits
 from .relevance import with_relevance
 from .timing import Serial, Time, moments_of
-from .training import TrainingSet, View, can_be_searched, deviation_of, leading_component
+from .training import TrainingSet, View, can_be_searched, deviation_of, leading_component, leading_direction
 
 _LITTLE_SKILL = 0.5  # a share of the variance that is left unexplained
 _SERIAL_SCORE = 3.5  # in standard errors, at which the order of a stream is worth a search
@@ -149,10 +151,27 @@ class ViewSearch:
         )
         are_numbers = np.isin(np.arange(plain.inputs.width), np.flatnonzero(kinds == NUMBER))
         deviation = deviation_of(plain.inputs.X) * are_numbers
-        lines = Lines.of(plain.inputs.X, deviation).at(np, plain.inputs)
-        residuals = y - lines @ Posterior.of(lines.T @ lines, lines.T @ y).weights
+        lines = Lines.of(plain.inputs.X, deviation)
+        design = lines.at(np, plain.inputs)
+        slopes = Posterior.of(design.T @ design, design.T @ y).weights
+        residuals = y - design @ slopes
         serial = Serial.of(self.settings, plain.cells.inputs, moments[plain.places], residuals)
-        return self._searched(self._training(View(self.request.time, serial.columns)))
+        view = View(self.request.time, serial.columns)
+        return self._searched(self._training(self._with_events(view, plain, lines, slopes)))
+
+    def _with_events(
+        self, view: View, plain: TrainingSet, lines: Lines, slopes: np.ndarray
+    ) -> View:
+        """Outliers are searched too, since a rare event's rows look like those."""
+        is_date = isinstance(view.time, int) and self.settings.inputs.kinds[view.time] == DATE
+        if not (is_date and self.searches):
+            return view
+        cells = self.cells.take(~np.isnan(self.cells.inputs[:, view.time]))
+        coding = plain.coding._replace(clock=plain.coding.clock._replace(column=view.time))
+        inputs = coding.inputs(cells.inputs, cells.numbers)
+        y = plain.targets.first_sites(cells.targets).values @ leading_direction(plain.values)
+        series = series_keys(cells.inputs, view.series_columns)
+        return view._replace(events=events_of(inputs, series, y - lines.at(np, inputs) @ slopes))
 
     def _bent(self, view: View) -> list[View]:
         """With skewed columns evened out, and in logs. A user's kernel is for the rows' units."""
