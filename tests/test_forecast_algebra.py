@@ -8,7 +8,7 @@ import jaxgp_online as gp
 from jaxgp_online._forecasting import search
 from jaxgp_online._forecasting.kalman import Belief, System
 from jaxgp_online._forecasting.prior import Prior
-from jaxgp_online._forecasting.spread import Tails
+from jaxgp_online._forecasting.spread import Tail, Tails
 
 RNG = np.random.default_rng(0)
 
@@ -36,7 +36,7 @@ def test_the_filter_and_the_smoother_are_dense_algebra(is_detailed):
     moments = ramps.T @ inverse @ ramps
     np.testing.assert_allclose(steps.residual, z @ inverse @ ramps / moments.diagonal(), atol=1e-8)
     np.testing.assert_allclose(system.moments(blocks, ramps), moments, atol=1e-7)
-    np.testing.assert_allclose(system.last_mean(blocks, z), belief.mean, atol=1e-10)
+    np.testing.assert_allclose(system.refiltered(blocks, z)[0], belief.mean, atol=1e-10)
     shares = system.smoothed(blocks, features)
     for term, gram in zip(system.terms, grams, strict=True):
         np.testing.assert_allclose(shares[:, term.columns].sum(1), gram @ inverse @ z, atol=1e-8)
@@ -100,5 +100,5 @@ def test_a_forecast_with_a_season_is_that_of_a_state_space_gp():
 @pytest.mark.parametrize("degrees", [2.5, 4, 30])
 def test_tails_are_students(degrees):
     levels = np.array([0.01, 0.1, 0.5, 0.8, 0.975])
-    actual = Tails(degrees).at(norm.ppf(levels))
+    actual = Tails(Tail(degrees), Tail(degrees)).at(norm.ppf(levels))
     np.testing.assert_allclose(actual, t.ppf(levels, degrees), rtol=0.03)

@@ -82,17 +82,16 @@ def test_a_peak_in_week_47_leaves_the_weeks_beside_it_alone(label, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("freq", "start"), [("D", "03-01"), ("D", "01-01"), ("W", "03-01")])
-def test_a_shop_that_closes_each_winter_opens_again(freq, start, seed):
-    first = 2010 + seed + (start == "01-01")
-    days = pd.date_range(f"{first}-{start}", f"{2013 + seed}-02-20", freq=freq)
-    days = days if start == "03-01" else days.union(days - pd.Timedelta(days=45))
+@pytest.mark.parametrize("freq", ["D", "W"])
+@pytest.mark.parametrize("start", ["03-01", "01-01"])
+def test_a_shop_that_closes_each_winter_opens_again(start, freq, seed):
+    days = pd.date_range(f"{2010 + seed}-{start}", freq=freq, periods=1050 if freq == "D" else 150)
     truth = (100 + WEEK[days.day_of_week]) * ~days.month.isin([12, 1, 2])
     y = pd.Series(truth * (1 + 0.03 * np.random.default_rng(seed).normal(size=len(days))), days)
-    past = y[: f"{2012 + seed}-02-20"]
+    past = y[: days[0] + pd.Timedelta(days=720)]
     table = gp.OnlineGPForecaster().fit(past).forecast(len(y) - len(past))
     is_wrong = np.abs(table["q0.5"] - truth[len(past) :]) > 10
-    assert is_wrong.sum() <= 1  # a leap day, or the week in which it opens
+    assert is_wrong.sum() <= 2  # a leap day, or the weeks in which it opens and closes
 
 
 def shop(days, are_off):
@@ -133,14 +132,14 @@ NEW_YEARS = pd.to_datetime(
 @pytest.mark.parametrize("freq", ["D", "W", "MS"])
 def test_ones_own_days_serve_a_lunar_feast(freq, tmp_path):
     days = pd.date_range("2021-01-04" if freq == "D" else "2015-01-05", "2023-03-26")
-    table = shop(days, False)
-    table.loc[days.isin(NEW_YEARS), ["y", "truth"]] += 200
+    table = shop(days, False) - WEEK[days.day_of_week, None]
+    table.loc[days.isin(NEW_YEARS), ["y", "truth"]] *= 5
     table = table.resample(freq).mean()
     forecaster, year = last_year(table, holidays=dict.fromkeys(NEW_YEARS, "New Year"))
-    assert_within_a_tenth(year, (year["truth"] - year["usual"]) > 1)
-    assert np.abs(year["q0.5"] - year["truth"]).max() < 0.2 * np.ptp(year["truth"])
+    assert np.abs(year["q0.5"] - year["truth"]).max() < 0.1 * np.ptp(year["truth"])
     gp.save(tmp_path / "f.gp", forecaster)
-    assert gp.load(tmp_path / "f.gp").events_["name"][0].endswith("New Year")
+    (name,) = gp.load(tmp_path / "f.gp").events_["name"]
+    assert name.endswith("New Year")
 
 
 def test_a_holiday_keeps_the_hours_of_its_day():

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._base.rows import Field
 from .catalogue import COARSE, DAILY, WEEKLY
 
 LEAST_SPAN = 56  # days that rows must span, for a search with no holidays given
@@ -48,16 +49,20 @@ class Misses(NamedTuple):
     errors: np.ndarray  # in robust deviations
 
     @classmethod
-    def of(cls, dates: Dates, y: np.ndarray, usual: np.ndarray) -> "Misses | None":
-        """None if there are too few errors, or none but zeros."""
+    def of(
+        cls, dates: Dates, y: np.ndarray, usual: np.ndarray, valid: Field = True
+    ) -> "Misses | None":
+        """The `valid` rows set the deviation. None if too few have errors."""
         is_known = np.isfinite(y - usual)
+        valid = (is_known & valid)[is_known]
         dates, y, usual = dates.take(is_known), y[is_known], usual[is_known]
         _, rows, days = np.unique(dates.first, return_index=True, return_inverse=True)
         counts = np.bincount(days)
         errors = np.bincount(days, y - usual) / counts
-        if len(rows) < 3 * _NEIGHBOURS or not errors.any():
+        sizes = np.abs(errors[np.bincount(days, valid) > 0])
+        if len(sizes) < 3 * _NEIGHBOURS or not errors.any():
             return None
-        sizes = np.abs(errors)
+        sizes = sizes if sizes.any() else np.abs(errors)
         deviation = max(np.quantile(sizes, [0.5, 0.7]) / [0.6745, 1.036])
         if not deviation:  # as in sparse counts
             deviation = np.median(sizes[sizes > 0]) * np.mean(sizes > 0) ** 0.5

@@ -10,6 +10,7 @@ So the moments of some likely steps score every box between them. The best box i
 projected out, until none repays its cost.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,7 +30,8 @@ _OUTLIER, _SHIFT, _FOR_LENGTH = 25.0, 28.0, 4.0
 _PARTIAL = 12.0  # a low first or last row is often a period that is not whole
 _LEAST_SIZE = 0.03  # of a standardised series, for a row to be worth leaving out
 _WANDERS = 3.0  # that a box of several rows must be as large as
-_LEAST_SPREAD, _NEARBY_ROWS = 0.3, 33
+_LEAST_SPREAD, _NEARBY_ROWS = 0.3, 49
+_NEARBY_MEDIAN = 0.8  # above a normal's 0.67, as so few rows differ by chance
 _LIKELY_EDGE, _MOST_EDGES, _MOST_SHIFTS = 3.0, 192, 12
 _GROSS, _LARGEST_SEASON = 50.0, 1e3  # spreads
 _MOST_COMPARED = 512
@@ -69,8 +71,10 @@ class Survey(NamedTuple):
         valid, profile = self.past.valid, np.sqrt(self.view.profile.at(self.past.times))
         sizes = (np.sqrt(self.diagnosis.left_out.scores) / profile)[valid]
         overall = max(_spread(sizes), _LEAST_SPREAD)
-        nearby = median_filter(sizes, _NEARBY_ROWS, mode="reflect") / 0.6745
-        nearby = np.interp(np.arange(len(valid)), np.flatnonzero(valid), nearby)
+        half = min(_NEARBY_ROWS, len(sizes) - 1) // 2
+        centres = slice(half, len(sizes) - half)  # of the windows that are whole
+        nearby = median_filter(sizes, 2 * half + 1)[centres] / _NEARBY_MEDIAN
+        nearby = np.interp(np.arange(len(valid)), np.flatnonzero(valid)[centres], nearby)
         steps = _spread((np.sqrt(self.diagnosis.steps.scores) / profile)[valid])
         caution = 1 + 4 / len(sizes)
         return np.maximum(nearby, overall) * profile * caution, max(steps / overall, 1)
@@ -112,7 +116,7 @@ def departures_in(survey: Survey, eligible: np.ndarray, earlier: Departures) -> 
     view, past, rows = survey.view, survey.past, np.flatnonzero(eligible)
     spreads, step_factor = survey.spreads()
     edges = _likely_edges(survey, rows, earlier, spreads, step_factor)
-    departed, shifts = np.zeros(len(eligible), bool), []
+    departed, shifts = np.zeros(len(eligible), bool), {}
     if len(edges) == 2:  # the ends
         return Departures(departed)
     raw, blocks = past.where(eligible), survey.blocks
@@ -121,16 +125,22 @@ def departures_in(survey: Survey, eligible: np.ndarray, earlier: Departures) -> 
     steps = np.cumsum(eligible)[:, None] > edges
     moments = System.of(view.prior).moments(blocks, np.column_stack([steps, view.z(past)]))
     own = past.take(rows)
-    for start, end in _boxes(moments, edges, own, spreads[rows], step_factor, survey.wander):
+    for start, end, size in _boxes(moments, edges, own, spreads[rows], step_factor, survey.wander):
         is_level = end == len(rows) and end - start >= LEAST_ROWS and np.ptp(own.y[start:]) > 0
         if is_level:
-            shifts.append(float(own.times[start]))
+            shifts[start] = size
         else:
             departed[rows[start:end]] = True
+    # A shift that is soon turned back is an episode, whose depth has changed on the way.
+    for start, end in itertools.pairwise(sorted(shifts)):
+        if shifts[start] * shifts[end] < 0 and 3 * (end - start) < len(rows):
+            departed[rows[start:end]] = True
+            del shifts[start]
+            shifts[end] = 0  # it stays, in case the level has not come back
     periods = view.prior.resolved_periods
     departed = _unexplained(past, departed, survey.diagnosis.left_out.residual, periods)
     departed = completed(departed, past.y) & eligible
-    return Departures(departed, tuple(sorted(shifts[:_MOST_SHIFTS])))
+    return Departures(departed, tuple(own.times[sorted(list(shifts)[:_MOST_SHIFTS])].tolist()))
 
 
 def _likely_edges(
@@ -152,9 +162,14 @@ def _likely_edges(
 
 
 def _boxes(
-    moments: np.ndarray, edges: np.ndarray, past: Past, spreads: np.ndarray, step_factor: float, wander: float
-) -> Iterator[tuple[int, int]]:
-    """Each one's first row, and the row after its last, from the clearest on."""
+    moments: np.ndarray,
+    edges: np.ndarray,
+    past: Past,
+    spreads: np.ndarray,
+    step_factor: float,
+    wander: float,
+) -> Iterator[tuple[int, int, float]]:
+    """Each one's first row, the row after its last, and its size, from the clearest on."""
     count, (first, second) = len(past.y), np.triu_indices(len(edges), 1)
     starts, ends = edges[first], edges[second]
     lengths = ends - starts
@@ -177,7 +192,7 @@ def _boxes(
         best = gains.argmax()
         if gains[best] <= 0:
             return
-        yield int(starts[best]), int(ends[best])
+        yield int(starts[best]), int(ends[best]), pulls[best] / strengths[best]
         column = moments[first[best]] - moments[second[best]]
         moments = moments - np.outer(column, column / strengths[best])
 

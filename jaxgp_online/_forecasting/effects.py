@@ -39,6 +39,7 @@ class Effect(NamedTuple):
             doubt = scatter / (abs(ratio - 1) / 2 + 0.1) ** 2 + 1e-300
             slope = (weight * centred @ y + doubt * guess) / (weight * centred @ centred + doubt)
             slope = max(float(slope), 0.0)
+        scatter *= (times + 2) / times  # an event is found because its few rows agree
         variance = max(scatter - slope**2 * np.mean(deviations**2), 0) + scatter / times
         return cls(float(level - slope * usual_level), slope, float(variance))
 
@@ -79,7 +80,9 @@ class Calendar(NamedTuple):
         for index, event in enumerate(self.events):
             rows = owners == index
             if event.holiday == OTHER_HOLIDAYS and _days(dates, rows) < _LEAST_POOLED:
-                rows = event.covers(dates.first, dates.last)  # those with a name of their own too
+                named = [each.starts(range(0)) for each, _, _ in kept if each.holiday]
+                is_needed = not np.isin(event.starts(range(0)), np.concatenate([[], *named])).all()
+                rows = event.covers(dates.first, dates.last) & is_needed  # the named ones too
             if not rows.any():
                 continue
             days, own = _days(dates, rows), (y[rows], usual[rows], deviations[rows])

@@ -155,13 +155,14 @@ class System(NamedTuple):
             slope = self._moved_back(block.gap, slope) + parts[-1] @ block.ahead
         return np.concatenate(parts[::-1])
 
-    def last_mean(self, blocks: list[Block], z: np.ndarray) -> np.ndarray:
-        """Of the states, had these rows had other values."""
-        mean = np.zeros(len(self.rates))
+    def refiltered(self, blocks: list[Block], z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Had these rows had other values: the states' mean, and each block's forecasts."""
+        mean, forecasts = np.zeros(len(self.rates)), []
         for block in blocks:
-            surprise = block.whitener @ (z[block.rows] - block.ahead @ mean)
+            forecasts.append(block.ahead @ mean)
+            surprise = block.whitener @ (z[block.rows] - forecasts[-1])
             mean = self._moved(block.gap, mean) + surprise @ block.gain
-        return mean
+        return mean, np.concatenate(forecasts)
 
     def smoothed(self, blocks: list[Block], features: np.ndarray) -> np.ndarray:
         """What each state adds to the posterior mean of each row. State 1's is in state 0's."""

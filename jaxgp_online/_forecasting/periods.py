@@ -16,6 +16,7 @@ _USUAL |= dict.fromkeys((48, 96, 144, 288, 1440, 168, 336, 672, 1008, 2016, YEAR
 _MOST_STEPS = 8192  # older rows are a sample, whose pattern would show as periods
 _OVERSAMPLING, _TEETH = 16, 14
 _GAINS = np.array([3.0, 10, 30, 300, 1e4])  # of a harmonic that is there, over the background
+_LEAST_GAIN = 0.05  # in many rows, a season that changes through the year shows faint side peaks
 _LEAST_DAY, _WEEK = 12, 7
 
 
@@ -26,6 +27,8 @@ def with_found(times: np.ndarray, values: np.ndarray, known: tuple[float, ...]) 
     for _ in range(MOST_PERIODS + 2 if len(times) >= 8 and times[-1] >= 7 else 0):
         new = [p for p in _likeliest(times, values, tuple(found), not found) if p not in found]
         if not new or len(found) >= MOST_PERIODS:
+            break
+        if found and not is_usual(new[-1]) and _gain(times, values, found, new) < _LEAST_GAIN:
             break
         # A period's harmonics include those of its divisors, but they cannot draw a week's days.
         found = [p for p in found if p in known or not _covers(new[-1], p)] + new
@@ -46,6 +49,14 @@ def remainder(times: np.ndarray, values: np.ndarray, periods: tuple) -> np.ndarr
     z = (values - values.mean()) / (values.std() or 1)
     z -= design @ np.linalg.solve(design.T @ design + ridge, z @ design)
     return None if z @ z < 1e-8 * len(z) or len(z) < design.shape[1] + 4 else z
+
+
+def _gain(times: np.ndarray, values: np.ndarray, found: list[float], new: list[float]) -> float:
+    """The share of the squared changes from row to row that the `new` periods explain."""
+    before, after = (remainder(times, values, tuple(each)) for each in (found, found + new))
+    if before is None or after is None:
+        return 1.0
+    return float(1 - np.var(np.diff(after)) / np.var(np.diff(before)))
 
 
 def _covers(long: float, short: float) -> bool:

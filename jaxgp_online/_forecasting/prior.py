@@ -2,8 +2,8 @@
 
     z(t) = line(t) + levels(t) + seasons(t) + cycle(t) + inputs(t) . w + shifts(t) + noise
 
-Each part is a GP in time. The line may bend, or level off. The levels are Matern processes. A season is a sum of
-harmonics whose weights drift, and the cycle is one such wave with a period of its own.
+Each part is a GP in time. The line may bend, or level off. The levels are Matern processes. A
+season is a sum of harmonics whose weights drift, and the cycle is one such wave.
 
 Times are in steps, and z has a variance of about 1. The hyperparameters have fixed priors, which
 decide what a short series leaves open (after Corani, Benavoli and Zaffalon, 2021).

@@ -11,7 +11,7 @@ from .kalman import Belief
 from .laws import Bounds, Demand
 from .prior import Prior
 from .series import Series, Task
-from .spread import Profile, Tails
+from .spread import Profile, Tail, Tails
 from .views import Scale, View
 
 RECORDS = CLOCK_RECORDS | {
@@ -29,7 +29,8 @@ RECORDS = CLOCK_RECORDS | {
     "Profile": Record.of(Profile, "periods factors near_variance far_factor"),
     "Demand": Record.of(Demand, "rate usual is_whole"),
     "Bounds": Record.of(Bounds, "low high is_reached"),
-    "Tails": Record.of(Tails, "degrees factor"),
+    "Tails": Record.of(Tails, "below above"),
+    "Tail": Record.of(Tail, "degrees factor"),
     "SeriesEvents": Record.of(Calendar, "events effects sizes"),
     "Effect": Record.of(Effect, "intercept slope variance"),
     "Episodes": Record.of(Episodes, "sizes durations recurrence shift_size"),

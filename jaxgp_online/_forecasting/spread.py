@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._history.kept import BLOCK_ROWS
+from .._base.rows import Field
 from .._history.scoring import Errors
 
 _LEAST_CYCLES, _MOST_PHASES = 8, 48
-_LATEST_ROWS = 1536
+_DOUBTED_ORIGINS = 4  # so many forecasts count for half
 _LARGEST_SQUARE = 9.0  # times the phase's usual one
 _LEAST_VARIANCE = 1e-3
 _LONG_ROWS = 256  # from which errors show the weight of their tails
-_DEGREES = np.array([3.0, 3.5, 4, 5, 6, 8, 12, 20, 50])
-_WIDE, _NARROW = 1.96, 1.04  # the normal scores of central 95% and 70% intervals
+_DEGREES = (2.5, 3.0, 3.5, 4.0, 5.0, 6.0, 8.0, 12.0, 20.0, np.inf)
+_WIDE, _NARROW = 1.96, 1.28  # the normal scores of central 95% and 80% intervals
 
 
 class Profile(NamedTuple):
@@ -26,11 +26,9 @@ class Profile(NamedTuple):
     far_factor: float = 1.0
 
     @classmethod
-    def of(
-        cls, times: np.ndarray, near: Errors, far: Errors, periods: tuple[float, ...]
-    ) -> "Profile":
-        """From the errors one step ahead, and those from up to a block before."""
-        profile, squares = cls(), near.scores + far.scores
+    def of(cls, times: np.ndarray, squares: np.ndarray, periods: tuple[float, ...]) -> "Profile":
+        """From squared scores. Phases differ only as far as chance would not make them."""
+        profile = cls()
         for period in periods:
             if len(times) < _LEAST_CYCLES * period:
                 break
@@ -38,16 +36,19 @@ class Profile(NamedTuple):
             factors = _shrunk(_phases(times, period, count), count, squares / profile.at(times))
             if factors is not None:
                 profile = cls((*profile.periods, period), (*profile.factors, factors))
-        if len(times) < _LONG_ROWS:
-            return profile
-        # The latest rows count, and each block of them is about one piece of evidence.
-        latest = slice(-_LATEST_ROWS, None)
-        scores = np.array([near.scores, far.scores])[:, latest] / profile.at(times[latest])
-        near_score, far_score = np.quantile(scores, [0.7, 0.8, 0.9], axis=1).mean(axis=0) + 1e-12
-        blocks = scores.shape[1] / BLOCK_ROWS
-        factor = np.clip(far_score / near_score, 0.1, 10) ** (blocks / (blocks + 2))
+        return profile
+
+    def with_far_factor(self, near: Errors, far: Errors, origins: int) -> "Profile":
+        """From errors one step ahead, and those of longer forecasts from so many `origins`."""
+        if not origins or len(near.residual) < _LONG_ROWS:
+            return self
+        near_score, far_score = (np.quantile(each.scores, 0.95) + 1e-12 for each in (near, far))
         near_variance = float(np.median(near.variance))
-        return profile._replace(near_variance=near_variance, far_factor=float(factor))
+        share = max(1 - near_variance / np.median(far.variance), 2 / 3)  # that the factor is on
+        trust = origins / (origins + _DOUBTED_ORIGINS)
+        factor = np.clip(far_score / near_score, 0.1, 10) ** (trust / share)
+        factor *= (origins + _DOUBTED_ORIGINS) / (origins + 1)  # for the doubt in it
+        return self._replace(near_variance=near_variance, far_factor=float(factor))
 
     def applied(self, times: np.ndarray, variances: np.ndarray) -> np.ndarray:
         beyond = np.maximum(variances - self.near_variance, 0)
@@ -60,35 +61,57 @@ class Profile(NamedTuple):
         return total
 
 
-class Tails(NamedTuple):
-    """Errors follow Student's t, times a factor."""
+class Tail(NamedTuple):
+    """On one side of the median, errors follow Student's t, times a factor."""
 
     degrees: float = np.inf
     factor: float = 1.0
 
     @classmethod
-    def of(cls, scores: np.ndarray, rows: int) -> "Tails":
-        """Few `rows` leave the spread in doubt. Many show the shape, by their errors' `scores`."""
-        if len(scores) < _LONG_ROWS:
-            return cls(max(rows - 1.0, 2.5), ((rows + 1) / max(rows - 1, 1)) ** 0.5)
-        narrow, wide = np.quantile(np.abs(scores), [0.7, 0.95])
-        options = [cls(degrees) for degrees in _DEGREES.tolist()]
-        ratios = np.array([each.at(_NARROW) / each.at(_WIDE) for each in options])
-        best = options[np.abs(ratios - narrow / (wide + 1e-300)).argmin()]
-        return best._replace(factor=float(_WIDE / best.at(_WIDE)))  # the 95% interval is set apart
+    def through(cls, narrow: float, wide: float) -> "Tail":
+        """The one whose 80% and 95% intervals end nearest these."""
+        options = [cls(degrees) for degrees in _DEGREES]
+        best = min(options, key=lambda tail: abs(tail.at(_NARROW) / tail.at(_WIDE) - narrow / wide))
+        return best._replace(
+            factor=float(np.sqrt(narrow * wide / best.at([_NARROW, _WIDE]).prod()))
+        )
 
-    def at(self, scores: np.ndarray | float) -> np.ndarray:
-        """The errors that are as rare as these normal scores, by Peizer and Pratt's formula."""
+    def at(self, scores: Field) -> np.ndarray:
+        """The sizes that are as rare as these normal scores', by Peizer and Pratt's formula."""
         if np.isinf(self.degrees):
-            return np.asarray(scores)
+            return self.factor * np.abs(scores)
         rate = (self.degrees - 5 / 6) / (self.degrees - 2 / 3 + 0.1 / self.degrees) ** 2
-        sizes = np.sqrt(self.degrees * np.expm1(np.minimum(rate * np.square(scores), 600)))
-        return self.factor * np.copysign(sizes, scores)
+        exponent = np.minimum(rate * np.square(scores), 600)
+        return self.factor * np.sqrt(self.degrees * np.expm1(exponent))
+
+
+class Tails(NamedTuple):
+    below: Tail = Tail()
+    above: Tail = Tail()
+
+    @classmethod
+    def of(cls, errors: Errors, rows: int) -> "Tails":
+        """Few `rows` leave the spread in doubt. Many show the shape, by their `errors`.
+
+        That shape has a normal's 95% interval on average, since the width is set apart.
+        """
+        scores = errors.residual / np.sqrt(errors.variance)
+        both = np.quantile(np.abs(scores), [0.8, 0.95]) if len(scores) >= _LONG_ROWS else [0]
+        if not both[0]:
+            tail = Tail(max(rows - 1.0, 2.5), ((rows + 1) / max(rows - 1, 1)) ** 0.5)
+            return cls(tail, tail)
+        trust = len(scores) / (len(scores) + _LONG_ROWS)
+        sides = [np.quantile(sign * scores, [0.9, 0.975]).clip(both / 4) for sign in (-1, 1)]
+        ends = np.array(sides) ** trust * both ** (1 - trust) * _WIDE / both[1]
+        return cls(Tail.through(*ends[0]), Tail.through(*ends[1]))
+
+    def at(self, scores: np.ndarray) -> np.ndarray:
+        return np.where(scores < 0, -self.below.at(scores), self.above.at(scores))
 
     @property
     def width(self) -> float:
-        """The deviation of the normal that has its 95% interval."""
-        return float(self.at(_WIDE)) / _WIDE
+        """The deviation of the normal whose 95% interval is as wide."""
+        return float(self.below.at(_WIDE) + self.above.at(_WIDE)) / (2 * _WIDE)
 
 
 def _phases(times: np.ndarray, period: float, count: int) -> np.ndarray:

@@ -12,26 +12,20 @@ from .._calendar.catalogue import COARSE
 from .._calendar.days import LEAST_SPAN, Misses, usual_values
 from .._calendar.names import Event
 from .._calendar.search import events_in
-from .._history.scoring import Errors
-from .._history.tracker import MOST_SCORED, Tracker
 from .departures import Departures, Survey, departures_in, first_guess
 from .effects import Calendar, pooled
-from .episodes import Episodes
-from .fit import Fit, scored_by
-from .kalman import Block
-from .laws import Bounds, Demand
+from .finishing import finished, surveyed
+from .fit import Fit
 from .periods import with_found
 from .prior import Prior
 from .search import Sample
-from .spread import Profile, Tails
 from .stills import still_rows
-from .views import Past, View
+from .views import Past
 from .weighing import better_prior, scales_for, tuned_views, with_shifts
 
 _ROUNDS = 4
 _MATERIAL_SHARE = 0.1  # of the squared errors, for new departures to need a new search
 _COMMON_ZEROS, _FORESEEN_SHARE = 0.03, 0.75
-_LEAST_SHIFT_SCORE = 9.0  # squared, once the rows around it are clean
 
 
 class Brief(NamedTuple):
@@ -82,7 +76,7 @@ def tune(past: Past, brief: Brief) -> tuple[Fit, np.ndarray]:
             if is_plain and (better := better_prior(views[0], loss, past, some, brief.periods)):
                 views = tuned_views(scales, better, past, some, shifts)[0]
             prior = views[0].prior
-        survey = _surveyed(with_shifts(views[0], past, shifts, rescales=False), past)
+        survey = surveyed(with_shifts(views[0], past, shifts, rescales=False), past)
         if turn == _ROUNDS:
             break
         revised = _revised(findings, survey, brief, is_demand, seeks_events=turn <= 1)
@@ -95,11 +89,10 @@ def tune(past: Past, brief: Brief) -> tuple[Fit, np.ndarray]:
         scores = survey.diagnosis.left_out.scores[changed].sum()
         is_material = has_shifted or scores > _MATERIAL_SHARE * len(past.y)
         is_material |= bool((past.valid & ~supported).any())
-    fit = _finished(survey, views, findings, is_demand)
-    if is_demand:
-        fit = fit._replace(
-            fence=fit.fence._replace(reach=np.full((2, 1), reach / views[0].scale.spread))
-        )
+    fit = finished(survey, views[1:], findings.calendar, is_demand)
+    if is_demand:  # whose errors say little of how large a sale may be
+        reach /= views[0].scale.spread
+        fit = fit._replace(fence=fit.fence._replace(reach=np.full((2, 1), reach)))
     return fit, past.valid
 
 
@@ -115,7 +108,7 @@ def _first_findings(past: Past, brief: Brief) -> tuple[Findings, tuple[float, ..
         if past.dates.pace != COARSE:
             phases = np.rint(past.times % brief.week) % round(brief.week)
             usual = usual_values(past.y, phases, ~findings.settled)
-            events += _events(past, usual, brief)
+            events += _events(past.where(~findings.settled), usual, brief)
         findings = findings._replace(calendar=Calendar().with_events(events, past.dates))
     eligible = findings.eligible(past)
     if not (eligible & ~doubted).any():
@@ -140,28 +133,8 @@ def _may_have_events(past: Past, brief: Brief) -> bool:
 
 def _events(past: Past, usual: np.ndarray, brief: Brief) -> list[Event]:
     assert past.dates
-    misses = Misses.of(past.dates, past.y, usual)
+    misses = Misses.of(past.dates, past.y, usual, past.valid)
     return events_in(misses, brief.holidays) if misses else []
-
-
-def _surveyed(view: View, past: Past) -> Survey:
-    survey = Survey.of(view, past)
-    return survey._replace(view=_profiled(survey.view, past, survey.blocks))
-
-
-def _profiled(view: View, past: Past, blocks: list[Block]) -> View:
-    """By the errors one step ahead, and by those from before each block, which are further."""
-    near = Errors(*np.concatenate([block.errors for block in blocks], axis=1))
-    far = np.concatenate([blocks[0].errors, *(block.far_errors for block in blocks[1:])], axis=1)
-    rows, periods = _telling(past, view.prior.periods), view.prior.periods
-    profile = Profile.of(past.times[rows], near.take(rows), Errors(*far).take(rows), periods)
-    return view._replace(profile=profile)
-
-
-def _telling(past: Past, periods: tuple[float, ...]) -> np.ndarray:
-    """The first rows are predicted by the prior alone, and say nothing of the intervals."""
-    counts = np.cumsum(past.valid)
-    return past.valid & (counts > min(min(periods, default=0) + 2, counts[-1] // 2))
 
 
 def _revised(
@@ -186,49 +159,6 @@ def _revised(
         events = _events(past, np.where(is_clear, usual, np.nan), brief)
         findings = findings._replace(calendar=calendar.with_events(events, past.dates))
     return findings
-
-
-def _finished(survey: Survey, views: list[View], findings: Findings, is_demand: bool) -> Fit:
-    past, first = survey.past, survey.view
-    pairs = zip(findings.departures.shifts, first.shift_sizes().scores, strict=True)
-    shifts = tuple(time for time, score in pairs if score > _LEAST_SHIFT_SCORE)
-    if shifts != findings.departures.shifts:
-        survey = _surveyed(with_shifts(first, past, shifts, rescales=False), past)
-    learnt = [(survey.view, survey.blocks)]
-    for view in views[1:]:
-        view, blocks = with_shifts(view, past, shifts, rescales=False).refiltered(past)
-        learnt.append((_profiled(view, past, blocks), blocks))
-    errors = [view.errors(past, blocks) for view, blocks in learnt]
-    telling = _telling(past, first.prior.periods)
-    unbounded = np.outer([-np.inf, np.inf], np.ones(len(views)))
-    scored = scored_by(errors)[telling][-MOST_SCORED:]
-    tracker = Tracker.of(scored, errors[0].scores[telling, None], unbounded)
-    tails = Tails.of(np.sqrt(errors[0].scores[telling]), int(past.valid.sum()))
-    usual, y, calendar = survey.usual, past.y[past.valid], findings.calendar
-    if past.dates and calendar.events:
-        calendar = calendar.fitted(past.dates, past.y, *usual)
-    are_events = findings.are_events(past)
-    episodes = Episodes.of(past, ~past.valid & ~are_events, usual, _shift_sizes(survey))
-    demand = Demand.of(y, usual[0][past.valid]) if is_demand and y.min() == 0 < y.max() else None
-    bounds = Bounds.of(past.y[past.valid | are_events & ~_are_faults(past, findings)])
-    views = [view if is_demand else view.tempered(past, blocks) for view, blocks in learnt]
-    return Fit(tuple(views), survey.fence(), tracker, demand, bounds, tails, calendar, episodes)
-
-
-def _are_faults(past: Past, findings: Findings) -> np.ndarray:
-    from .stills import is_plausible
-
-    return ~is_plausible(past.y / 3, past.y[past.valid])
-
-
-def _shift_sizes(survey: Survey) -> list[float]:
-    """In the series' units, on the rows since each."""
-    view, past, sizes = survey.view, survey.past, []
-    for (time, _), size in zip(view.prior.shifts, view.shift_sizes().residual, strict=True):
-        since = past.y[past.valid & (past.times >= time)]
-        without = view.scale.restored(view.scale.standardised(since) - size)
-        sizes.append(float(np.mean(since - without)))
-    return sizes
 
 
 def _has_chance_zeros(past: Past, periods: tuple[float, ...]) -> bool:

@@ -11,7 +11,6 @@ from .prior import Prior
 from .spread import Profile
 
 _LARGEST_SCORE = 1e3  # an outlier beyond it would leak through the noise that hides it
-_SLOW_CYCLES = 4  # of the shortest season, that a slow part lasts
 _VAGUE_VARIANCE = 4.0  # of an input's effect, at which it counts as unknown
 
 
@@ -99,23 +98,6 @@ class View(NamedTuple):
     def refiltered(self, rows: Past) -> tuple["View", list[Block]]:
         """After these rows alone."""
         return self._replace(belief=Belief.empty(rows.times[0], self.prior.size)).after(rows)
-
-    def tempered(self, rows: Past, blocks: list[Block]) -> "View":
-        """With its slow parts as a robust estimate has them (Huber's), in a long series.
-
-        A spell of odd weather is no departure, but it should not move the level or the seasons.
-        """
-        system, prior = System.of(self.prior), self.prior
-        if not (prior.is_detailed and prior.periods):
-            return self
-        is_slow = system.rates * prior.periods[0] * _SLOW_CYCLES < 1
-        z, slow = self.z(rows), system.smoothed(blocks, self.features(rows)) @ is_slow
-        spreads = np.sqrt(self.profile.at(rows.times))
-        spreads *= np.median((np.abs(z - slow) / spreads)[rows.valid]) / 0.6745
-        mean = system.last_mean(blocks, z.clip(slow - spreads, slow + spreads))
-        return self._replace(
-            belief=self.belief._replace(mean=np.where(is_slow, mean, self.belief.mean))
-        )
 
     def errors(self, rows: Past, blocks: list[Block]) -> Errors:
         """Of each row, given those before it."""

@@ -31,7 +31,14 @@ from .points import HALF_LIVES_TUNED_ON, are_recent, choose_points, dictionary_o
 from .propagation import with_calibrated_logits
 from .relevance import with_relevance
 from .timing import Serial, Time, moments_of
-from .training import TrainingSet, View, can_be_searched, deviation_of, leading_component, leading_direction
+from .training import (
+    TrainingSet,
+    View,
+    can_be_searched,
+    deviation_of,
+    leading_component,
+    leading_direction,
+)
 
 _LITTLE_SKILL = 0.5  # a share of the variance that is left unexplained
 _SERIAL_SCORE = 3.5  # in standard errors, at which the order of a stream is worth a search
