@@ -1,6 +1,8 @@
 """A planner's long tables: keys, future inputs, updates, absent rows and backtests."""
 
+import os
 import pickle
+import time
 import warnings
 
 import joblib
@@ -14,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 import jaxgp_online as gp
+from jaxgp_online._estimators.panel.jobs import spread
 from jaxgp_online._forecasting import series
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -168,9 +171,9 @@ def test_a_step_that_a_future_skips_is_warned_of_if_the_series_has_skipped_none(
     np.testing.assert_allclose(table["mean"], np.delete(expected["mean"], [1, 7, 13]))
 
 
-@pytest.mark.parametrize("time", [np.arange(66) * 5, (2000 + np.arange(66) / 12).round(2)])
-def test_times_that_are_numbers_are_joined_too(time):
-    table = TABLE[:66].assign(day=time)
+@pytest.mark.parametrize("times", [np.arange(66) * 5, (2000 + np.arange(66) / 12).round(2)])
+def test_times_that_are_numbers_are_joined_too(times):
+    table = TABLE[:66].assign(day=times)
     forecaster = new().fit("sales", "day", X="promo", data=table[:60])
     in_order = forecaster.forecast(6, table["promo"][60:].to_numpy())
     np.testing.assert_allclose(
@@ -330,6 +333,9 @@ def test_a_series_too_short_for_its_windows_is_named():
 @pytest.fixture(params=["threading", pytest.param("loky", marks=pytest.mark.slow)])
 def backend(request):
     with joblib.parallel_config(request.param):
+        if request.param == "loky":  # until a worker has started, this process does all the work
+            processes = spread(lambda: time.sleep(0.5) or os.getpid(), [()] * 60, 2)
+            assert len(set(processes)) == 2
         yield
 
 

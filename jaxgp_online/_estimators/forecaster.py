@@ -21,8 +21,7 @@ from .panel import options
 from .panel.arguments import Arguments
 from .panel.backtest import Plan, Window, backtest
 from .panel.future import Future, read_future
-from .panel.names import among
-from .panel.results import Columnar, forecast_columns, stacked
+from .panel.results import Columnar, forecasts_at, stacked
 from .panel.rows import read_rows
 from .panel.state import RECORDS, Panel, Tables, build_panel, describe_panel
 from .panel.times import shown
@@ -264,15 +263,6 @@ class OnlineGPForecaster:
         return future
 
 
-def forecasts_at(future: Future, levels: np.ndarray) -> list[Columnar]:
-    """A table for each series."""
-    pairs = zip(future.panel.series.values(), future.cells, strict=True)
-    with one_blas_thread():
-        tables = [forecast_columns(one, cells, levels) for one, cells in pairs]
-    _warn_of_doubts(future, tables)
-    return tables
-
-
 def forecast_of(
     forecaster: OnlineGPForecaster, name: Hashable, horizon: int, X: Data, levels: Sequence[float]
 ) -> tuple[Hashable, Columnar]:
@@ -315,16 +305,6 @@ def windows_of(
     step = horizon if step is None else whole_number("step", step)
     panel, tables = read_rows(forecaster._blank(), arguments)
     return panel, tables, backtest(panel, tables, Plan(horizon, windows, step, levels), n_jobs)
-
-
-def _warn_of_doubts(future: Future, tables: list[Columnar]) -> None:
-    """Once for each doubt, however many series share it."""
-    doubts: dict[str, list[Hashable]] = {}
-    for one, cells, table in zip(future.panel.series.values(), future.cells, tables, strict=True):
-        if doubt := one.doubt(cells[:, 1:], table["mean"]):
-            doubts.setdefault(doubt, []).append(one.name)
-    for doubt, names in doubts.items():
-        warn(f"{doubt}{among(names)}.")
 
 
 def _restore(forecaster: OnlineGPForecaster, document: Node) -> None:

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from river.time_series.base import Forecaster
 
-from .forecaster import OnlineGPForecaster, forecasts_at
+from .forecaster import OnlineGPForecaster
 from .panel.future import read_future
+from .panel.results import forecasts_at
 from .panel.times import COUNTED
 
 

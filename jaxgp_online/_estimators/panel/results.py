@@ -1,11 +1,14 @@
-"""Each series' results, as the columns of one long table."""
+"""Each series' forecast, and results as the columns of one long table."""
 
 from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
+from ..._base.blas import one_blas_thread
+from ..._base.parameters import warn
 from ..._forecasting.series import Series
-from .names import parts_of
+from .future import Future
+from .names import among, parts_of
 from .state import Panel
 from .times import shown
 
@@ -13,6 +16,20 @@ _CHUNK_ROWS = 4096
 _TIME_COLUMNS = ("cutoff", "time")
 
 Columnar = dict[str, np.ndarray]
+
+
+def forecasts_at(future: Future, levels: np.ndarray) -> list[Columnar]:
+    """A table for each series. Each doubt is warned of once, however many series share it."""
+    tables = []
+    doubts: dict[str, list[Hashable]] = {}
+    with one_blas_thread():  # Sending a series to a worker would take as long as forecasting it.
+        for one, cells in zip(future.panel.series.values(), future.cells, strict=True):
+            tables.append(table := forecast_columns(one, cells, levels))
+            if doubt := one.doubt(cells[:, 1:], table["mean"]):
+                doubts.setdefault(doubt, []).append(one.name)
+    for doubt, names in doubts.items():
+        warn(f"{doubt}{among(names)}.")
+    return tables
 
 
 def forecast_columns(one: Series, cells: np.ndarray, levels: np.ndarray) -> Columnar:
