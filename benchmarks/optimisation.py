@@ -66,26 +66,47 @@ def model_for(width: int, capacity: int) -> gp.Adaptive:
     return gp.Adaptive(gp.POG(kernel, 1e-4, capacity=capacity), every=1)
 
 
-def advance(state: gp.State, keys: Any, function: Callable[[Any], Any]) -> tuple[gp.State, Any]:
+def in_turn(state: gp.State, X: Any) -> Any:
+    """Expected improvement alone tends to stay on its first hill, so every other step explores."""
+    improvement = gp.acquisitions.log_expected_improvement(state, X)
+    bound = gp.acquisitions.upper_confidence_bound(state, X, deviations=5.0)
+    return jnp.where(state.num_seen % 2 == 0, improvement, bound)
+
+
+ACQUISITIONS = {
+    "expected improvement": gp.acquisitions.log_expected_improvement,
+    "in turn with the upper bound": in_turn,
+}
+
+
+def advance(
+    state: gp.State, keys: Any, function: Callable[[Any], Any], acquisition: Any = in_turn
+) -> tuple[gp.State, Any]:
     """One evaluation for each key, in one scan. It also gives their values."""
     bounds = np.tile([0.0, 1.0], (state.num_features, 1))
 
     def step(state: gp.State, key: Any) -> tuple[gp.State, Any]:
-        x = gp.suggest(state, key, bounds)[0]
+        x = gp.suggest(state, key, bounds, acquisition)[0]
         value = function(x)
         return gp.step(state, (x, value))[0], value
 
     return jax.lax.scan(step, state, keys)
 
 
-def best_of_ours(problem: Problem, capacity: int, evaluations: int, X: Any, key: Any) -> Any:
+def best_of_ours(
+    problem: Problem, acquisition: Any, capacity: int, evaluations: int, X: Any, key: Any
+) -> Any:
     """The first points' values set the units, since the core expects standardised targets."""
     y = jax.vmap(lambda x: problem.function(x, jnp))(X)
     centre, unit = y.mean(), y.std()
     state = gp.init(model_for(problem.width, capacity), problem.width)
     state, _ = jax.lax.scan(gp.step, state, (X, (y - centre) / unit))
     keys = jax.random.split(key, evaluations - len(X))
-    _, values = advance(state, keys, lambda x: (problem.function(x, jnp) - centre) / unit)
+
+    def standardised(x: Any) -> Any:
+        return (problem.function(x, jnp) - centre) / unit
+
+    _, values = advance(state, keys, standardised, acquisition)
     return jnp.maximum(y.max(), centre + unit * values.max())
 
 
@@ -107,12 +128,16 @@ def best_of_package(problem: Problem, evaluations: int, X: np.ndarray, seed: int
 
 
 def compare(options: argparse.Namespace, name: str) -> Iterator[list[Any]]:
-    """Both start from the same points, and take turns seed by seed."""
+    """All start from the same points, and take turns seed by seed."""
     problem, evaluations = PROBLEMS[name], options.evaluations
-    loop = jax.jit(functools.partial(best_of_ours, problem, options.capacity, evaluations))
     starts = np.random.default_rng(0).uniform(size=(options.seeds, FIRST_POINTS, problem.width))
-    program = loop.lower(starts[0], jax.random.key(0)).compile()
-    contenders = {"jaxgp_online": lambda X, seed: program(X, jax.random.key(seed))}
+
+    def ours(acquisition: Any) -> Callable[[Any, int], Any]:
+        loop = functools.partial(best_of_ours, problem, acquisition, options.capacity, evaluations)
+        program = jax.jit(loop).lower(starts[0], jax.random.key(0)).compile()
+        return lambda X, seed: program(X, jax.random.key(seed))
+
+    contenders = {label: ours(acquisition) for label, acquisition in ACQUISITIONS.items()}
     if not options.alone and importlib.util.find_spec("bayes_opt"):
         package = functools.partial(best_of_package, problem, evaluations)
         contenders["bayesian-optimization"] = package
@@ -124,7 +149,7 @@ def compare(options: argparse.Namespace, name: str) -> Iterator[list[Any]]:
             seconds[label].append(time.perf_counter() - began)
     for label in contenders:
         quartiles = np.quantile(regrets[label], [0.5, 0.25, 0.75]).tolist()
-        ratio = sum(seconds[label]) / sum(seconds["jaxgp_online"])
+        ratio = sum(seconds[label]) / sum(seconds["expected improvement"])
         yield [name, label, *quartiles, float(np.mean(seconds[label])), ratio]
 
 

@@ -12,6 +12,7 @@ from equinox.internal import unvmap_any
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.custom_batching import custom_vmap
+from jax.extend.backend import backends
 
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
@@ -35,10 +36,30 @@ def precise(function: Callable[Arguments, Output]) -> Callable[Arguments, Output
 
     @functools.wraps(function)
     def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Output:
-        with jax.default_matmul_precision("highest"):
+        is_waived = jax.config.jax_default_matmul_precision == "default" and _has_only_cpu()
+        with jax.default_matmul_precision("default" if is_waived else "highest"):
             return function(*args, **kwargs)
 
     return wrapped
+
+
+def _run_here(function: Callable[Arguments, Output]) -> Callable[Arguments, Output]:
+    """`precise`, for a program that will run in this process and is never exported.
+
+    A CPU's products are always at full precision. Asking for it there only stops newer versions of
+    XLA from vectorising a matrix times a vector, which then takes seven times as long.
+    """
+
+    @functools.wraps(function)
+    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Output:
+        with jax.default_matmul_precision("default" if _has_only_cpu() else "highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def _has_only_cpu() -> bool:
+    return set(backends()) == {"cpu"}
 
 
 def compiled(
@@ -57,9 +78,12 @@ def compiled(
             passes, they cost more to wake than they save.
         in_place: whether passes that rewrite a large matrix in place take much of the time.
     """
-    jit = functools.partial(jax.jit, precise(function), static_argnums=static)
-    inner = jit()
-    outermost = functools.cache(lambda: jit(compiler_options=_options(threads, in_place)))
+    inner = jax.jit(precise(function), static_argnums=static)
+
+    @functools.cache
+    def outermost() -> Callable[Arguments, Output]:
+        options = _options(threads, in_place)
+        return jax.jit(_run_here(function), static_argnums=static, compiler_options=options)
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Output:
         return (outermost() if is_eager(args) else inner)(*args, **kwargs)

@@ -25,7 +25,7 @@ Newest = tuple[Array, Array]  # the input and the weight of a site
 Schedule = Callable[[Array], ArrayLike]
 
 # Removals let rounding build up in W. It is factored afresh on a row count that vmapped streams
-# share, once it has had enough of them.
+# share, once it has had enough of them: at least `capacity`, over which the cubic cost is spread.
 _REFRESH_ROWS = 100
 _REFRESH_EDITS = 50
 _RESITE_ROWS = 1000  # up to this row and at its multiples, a refresh also checks the kept sites
@@ -255,7 +255,7 @@ class POG(SubsetMethod):
         return lax.while_loop(lambda p: p.points.size > self.capacity, remove_weakest, posterior)
 
     def _is_stale(self, posterior: ExactPosterior, now: Array) -> Array:
-        enough = jnp.where(self._resites(now), 1, _REFRESH_EDITS)
+        enough = jnp.where(self._resites(now), 1, max(_REFRESH_EDITS, self.capacity))
         return (now % _REFRESH_ROWS == 0) & (posterior.edits >= enough)
 
     def _resites(self, now: Array) -> Array:

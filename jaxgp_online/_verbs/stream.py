@@ -18,7 +18,7 @@ from .gradients import info_by_row, taking_gradients, with_gradients
 _CHUNK_ROWS = 4096  # enough to hide a call's overhead
 
 _start = compiled(lambda model, *arguments: model.start(*arguments), static=(1,))
-_step = jax.jit(driver.one_step)
+_step = compiled(driver.one_step, threads=False)
 _run_traced = jax.jit(replay.run_traced)
 _run_chunk = {flag: compiled(driver.run, threads=False, in_place=flag) for flag in (False, True)}
 
