@@ -1,18 +1,15 @@
-"""The forecaster beside statsforecast, and StateSpaceGP beside tinygp, in one run.
+"""The forecaster beside statsforecast, in one run.
 
 It needs the `peers` extra. Times are CPU seconds of one process, with any compilation.
 
-    python benchmarks/forecasting.py [competitions] [co2] [likelihood] [--every N]
+    python benchmarks/forecasting.py [competitions] [co2] [--every N]
 """
 
 import argparse
 import time
-import timeit
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
-import jax
 import numpy as np
 
 import jaxgp_online as gp
@@ -74,41 +71,11 @@ def co2(options: argparse.Namespace) -> None:
     print("co2's last 10%, RMSE in ppm: ours {:.2f}, AutoETS {:.2f}".format(*errors))
 
 
-def likelihood(options: argparse.Namespace) -> None:
-    import tinygp
-
-    rng = np.random.default_rng(0)
-    t = np.cumsum(rng.exponential(0.1, 10**6 // options.every))
-    data = jax.device_put((np.array([2, 1, 0.1]), t, np.sin(t) + 0.3 * rng.normal(size=len(t))))
-
-    def ours(p: jax.Array, t: jax.Array, y: jax.Array) -> jax.Array:
-        model = gp.StateSpaceGP(gp.kernels.Matern32(p[0], p[1]), p[2])
-        return len(t) * gp.objectives.exact(model, t, y)
-
-    def peer(p: jax.Array, t: jax.Array, y: jax.Array) -> jax.Array:
-        kernel = p[1] * tinygp.kernels.quasisep.Matern32(p[0])
-        return tinygp.GaussianProcess(kernel, t, diag=p[2], assume_sorted=True).log_probability(y)
-
-    def timed(function: Callable) -> tuple[float, float]:
-        call = jax.jit(function)
-        value = float(jax.tree.leaves(call(*data))[0])
-        return min(
-            timeit.repeat(lambda: jax.block_until_ready(call(*data)), number=1, repeat=2)
-        ), value
-
-    for name, wrap in ("likelihood", lambda f: f), ("with its gradient", jax.value_and_grad):
-        (own, value), (other, expected) = timed(wrap(ours)), timed(wrap(peer))
-        print(
-            f"{name}, {len(t):,} rows, compiled, by the clock: ours {own:.2f} s, tinygp "
-            f"{other:.2f} s, ratio {own / other:.2f}; values differ by {value / expected - 1:.0e}"
-        )
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (competitions, co2, likelihood)}
+    parts = {part.__name__: part for part in (competitions, co2)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    parser.add_argument("--every", type=int, default=1, help="take one series or row in so many")
+    parser.add_argument("--every", type=int, default=1, help="take one series in so many")
     parser.add_argument("--sets", default="", help="part of a set's name, such as 'M3 monthly'")
     parser.add_argument("--methods", nargs="+", default=OURS + PEERS, choices=OURS + PEERS)
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
@@ -116,9 +83,8 @@ def main() -> None:
     options = parser.parse_args()
     options.every = 200 if options.tiny else options.every
     warnings.simplefilter("ignore")
-    with jax.enable_x64():
-        for name in options.parts:
-            parts[name](options)
+    for name in options.parts:
+        parts[name](options)
 
 
 if __name__ == "__main__":

@@ -159,3 +159,12 @@ def test_a_holiday_keeps_the_hours_of_its_day():
 def test_other_holidays_are_refused(holidays, message):
     with pytest.raises(ValueError, match=message):
         gp.OnlineGPForecaster(holidays=holidays).fit(daily([], 0)["y"][:50])
+
+
+def test_a_closing_that_does_not_come_is_no_longer_forecast():
+    table = daily(["August"], 0)
+    forecaster = gp.OnlineGPForecaster().fit(table["y"][:"2015-07-31"])
+    for day in pd.date_range("2015-08-01", periods=6):
+        forecaster.partial_fit(table["usual"][day:day])
+    ahead = forecaster.forecast(7)["q0.5"]
+    np.testing.assert_allclose(ahead, table["usual"]["2015-08-07":"2015-08-13"], atol=5)

@@ -10,7 +10,10 @@ import numpy as np
 from .._base.rows import Field
 from .._calendar.days import Dates
 from .._calendar.names import Event, years_around
+from .stills import LEAST_ROWS, is_plausible
+from .views import Past
 
+LARGEST_EVENT = 30  # times the largest step that a level may take
 OTHER_HOLIDAYS = "other holidays"
 _VARIATION = 0.2  # of an effect from one time to the next, until its rows show otherwise
 _LEAST_GAIN = 9.0  # in squared scores, for an event to be kept
@@ -72,25 +75,29 @@ class Calendar(NamedTuple):
             owners[event.covers(dates.first, dates.last)] = index
         return owners
 
-    def fitted(
-        self, dates: Dates, y: np.ndarray, usual: np.ndarray, deviations: np.ndarray
-    ) -> "Calendar":
-        """Without the events that explain too little. The GP has not learnt their rows."""
-        owners, kept = self.owners(dates, len(y)), []
+    def covers(self, past: Past) -> np.ndarray:
+        return self.owners(past.dates, len(past.y)) >= 0
+
+    def fitted(self, past: Past, usual: np.ndarray, deviations: np.ndarray) -> "Calendar":
+        """Without the events that explain too little, or have lapsed.
+
+        The GP that gave the `usual` values has not learnt their rows.
+        """
+        if not (past.dates and self.events):
+            return self
+        dates, owners = past.dates, self.owners(past.dates, len(past.y))
+        is_sound = is_plausible(past.y / LARGEST_EVENT, past.y[past.valid])
+        events, effects, sizes = [], [], []  # type: ignore[var-annotated]
         for index, event in enumerate(self.events):
-            rows = owners == index
-            if event.holiday == OTHER_HOLIDAYS and _days(dates, rows) < _LEAST_POOLED:
-                named = [each.starts(range(0)) for each, _, _ in kept if each.holiday]
-                is_needed = not np.isin(event.starts(range(0)), np.concatenate([[], *named])).all()
-                rows = event.covers(dates.first, dates.last) & is_needed  # the named ones too
-            if not rows.any():
-                continue
-            days, own = _days(dates, rows), (y[rows], usual[rows], deviations[rows])
-            effect = Effect.of(*own, max(days // max(event.length // 7, 1), 1))
-            before, after = own[0] - own[1], own[0] - effect.applied(own[1])
-            if days * np.mean((before**2 - after**2) / own[2] ** 2) > _LEAST_GAIN:
-                kept.append((event, effect, float(before.mean())))
-        return Calendar(*map(tuple, zip(*kept, strict=True)))  # type: ignore[arg-type]
+            rows = (owners == index) & is_sound
+            if event.holiday == OTHER_HOLIDAYS and len(set(dates.first[rows])) < _LEAST_POOLED:
+                rows = event.covers(dates.first, dates.last) & is_sound & _adds_days(event, events)
+            own = past.y[rows], usual[rows], deviations[rows]
+            if rows.any() and (effect := _confirmed(event, dates.first[rows], *own)):
+                events.append(event)
+                effects.append(effect)
+                sizes.append(float(np.mean(own[0] - own[1])))
+        return Calendar(tuple(events), tuple(effects), tuple(sizes))
 
     def effect_at(self, dates: Dates | None, count: int) -> Effect:
         """With an entry for each of these rows."""
@@ -103,5 +110,18 @@ def pooled(holidays: list[Event]) -> Event:
     return Event("given", holiday=OTHER_HOLIDAYS, dates=days)
 
 
-def _days(dates: Dates, rows: np.ndarray) -> int:
-    return len(np.unique(dates.first[rows]))
+def _adds_days(event: Event, others: list[Event]) -> bool:
+    named = [other.starts(range(0)) for other in others if other.holiday]
+    return not np.isin(event.starts(range(0)), np.concatenate([[], *named])).all()
+
+
+def _confirmed(
+    event: Event, days: np.ndarray, y: np.ndarray, usual: np.ndarray, deviations: np.ndarray
+) -> Effect | None:
+    places = np.unique(days, return_inverse=True)[1]
+    times = max((places.max() + 1) // max(event.length // 7, 1), 1)  # a week's days err alike
+    effect = Effect.of(y, usual, deviations, times)
+    gains = ((y - usual) ** 2 - (y - effect.applied(usual)) ** 2) / deviations**2
+    gains = np.bincount(places, gains) / np.bincount(places)
+    has_lapsed = len(gains) > LEAST_ROWS and gains[-LEAST_ROWS:].max() < -_LEAST_GAIN
+    return effect if gains.sum() > _LEAST_GAIN and not has_lapsed else None

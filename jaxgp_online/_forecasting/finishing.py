@@ -8,7 +8,7 @@ from .._history.kept import BLOCK_ROWS
 from .._history.scoring import Errors
 from .._history.tracker import MOST_SCORED, Tracker
 from .departures import Survey
-from .effects import Calendar
+from .effects import LARGEST_EVENT, Calendar
 from .episodes import Episodes
 from .fit import Fit, scored_by
 from .kalman import Block, System
@@ -22,7 +22,6 @@ _LEAST_SHIFT_SCORE = 9.0  # squared, once the rows around it are clean
 _SLOW_CYCLES = 4  # of the shortest season, that a slow part lasts
 _RAW_ROWS = 2  # the newest, which say how the next few will start
 _LATEST_BLOCKS, _USUAL_HORIZON = 24, 48  # whose forecasts, of so many steps, check the intervals
-_LARGEST_EVENT = 10  # times the largest step that a level may take
 
 
 class _Learnt(NamedTuple):
@@ -56,12 +55,10 @@ def finished(survey: Survey, others: list[View], calendar: Calendar, is_demand: 
     tails = Tails.of(first.far, int(past.valid.sum()))
 
     usual, y = survey.usual, past.y[past.valid]
-    are_events = calendar.owners(past.dates, len(past.y)) >= 0
-    if past.dates and calendar.events:
-        calendar = calendar.fitted(past.dates, past.y, *usual)
+    are_events, calendar = calendar.covers(past), calendar.fitted(past, *usual)
     episodes = Episodes.of(past, ~past.valid & ~are_events, usual, _shift_sizes(survey))
     demand = Demand.of(y, usual[0][past.valid]) if is_demand and y.min() == 0 < y.max() else None
-    bounds = Bounds.of(past.y[past.valid | are_events & is_plausible(past.y / _LARGEST_EVENT, y)])
+    bounds = Bounds.of(past.y[past.valid | are_events & is_plausible(past.y / LARGEST_EVENT, y)])
     views = tuple(each.view for each in learnt)
     return Fit(views, survey.fence(), tracker, demand, bounds, tails, calendar, episodes)
 

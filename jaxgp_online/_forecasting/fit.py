@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from .._base.rows import Rows
 from .._history.outliers import Fence
@@ -12,55 +11,14 @@ from .._history.tracker import Tracker
 from .effects import Calendar, Effect
 from .episodes import Episodes
 from .kalman import System
-from .laws import Bounds, Demand, Law, blended, mixed
+from .laws import Bounds, Demand, Law, blended
+from .outlook import Outlook, Present
 from .spread import Tails
 from .views import Past, View
 
 _FEW_ROWS = 64  # whose errors may widen the intervals, but not narrow them
+_EVENT_DEVIATIONS = 4.0
 _CANCELLED = 0.25  # of the variance, times a second view's weight: their errors partly cancel
-
-
-class Present(NamedTuple):
-    """What an outlook needs to know of a series' latest rows."""
-
-    time: float  # of the last value
-    seen: int  # rows since it began
-    odd: Past  # the last rows, as far back as they are left out
-    is_stop: bool  # whether those are one value that it may stay at
-
-
-class Outlook(NamedTuple):
-    """The future follows the open departure while that lasts. After it, each stretch is ordinary
-    or is a new episode. A law that has no chance is None."""
-
-    ordinary: Law
-    departure: Law | None
-    lasting: np.ndarray  # its chance at each time
-    episode: Law | None
-    recurring: np.ndarray  # its chance at each time, if the departure has ended
-    episode_steps: float
-
-    def described(self, levels: np.ndarray) -> np.ndarray:
-        """The mean, the deviation and the quantiles, in rows."""
-        ended = 1 - self.lasting
-        chances = [ended * (1 - self.recurring), self.lasting, ended * self.recurring]
-        laws = [self.ordinary, self.departure, self.episode]
-        chances = [chance for chance, law in zip(chances, laws, strict=True) if law]
-        law = mixed(chances, [law for law in laws if law])
-        return np.vstack([law.mean, np.sqrt(law.variance), law.value_at(ndtri(levels)[:, None])])
-
-    def paths(self, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """From a row of normal scores for each path."""
-        values, (count, steps) = self.ordinary.value_at(scores), scores.shape
-        if self.episode:
-            offsets = rng.random((count, 1))
-            stretches = (np.arange(steps) / self.episode_steps + offsets).astype(int)
-            lots = np.take_along_axis(rng.random((count, stretches.max() + 1)), stretches, 1)
-            values = np.where(lots < self.recurring, self.episode.value_at(scores), values)
-        if self.departure:
-            lasts = rng.random((count, 1)) < self.lasting
-            values = np.where(lasts, self.departure.value_at(scores), values)
-        return values
 
 
 class Fit(NamedTuple):
@@ -98,6 +56,12 @@ class Fit(NamedTuple):
         variance = errors.variance * max(self.tracker.calibration[0], 1)
         rows = Rows.of(np.zeros((len(variance), 0)), errors.residual[:, None])
         return self.fence.suspects(rows, Errors(errors.residual[:, None], variance[:, None]))
+
+    def misses_events(self, rows: Past, present: Present) -> bool:
+        """Whether these rows, which are all in events, show that one has changed."""
+        law = self._ordinary(self.views, rows, present)
+        is_far = (rows.y - law.mean) ** 2 > _EVENT_DEVIATIONS**2 * law.variance + 1e-12
+        return bool(is_far.any())
 
     def outlook(self, future: Past, present: Present) -> Outlook:
         leads, odd = np.maximum(future.times - present.time, 0), present.odd

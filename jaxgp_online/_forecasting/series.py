@@ -15,10 +15,12 @@ from . import stills
 from .clock import Clock
 from .components import components_of
 from .effects import Calendar
-from .fit import Fit, Present
+from .findings import Brief
+from .fit import Fit
 from .holidays import Holidays
 from .inputs import Inputs
-from .tuning import Brief, tune
+from .outlook import Present
+from .tuning import tune
 from .views import Past
 
 KEPT_ROWS = 8192  # the newest, and as many again sampled from all
@@ -100,13 +102,11 @@ class Series(NamedTuple):
             return self._replace(fit=None)
         past = self._past(rows._replace(valid=known)).take(known)
         fit, valid = tune(past, self._brief(task, past))
-        known[known] = valid
         # What came before a launch says nothing of the rest, which is tuned as a new stream is.
         idle = stills.runs_of(past.y)[1][0]
         if stills.LEAST_ROWS <= idle < len(valid):
-            schedule = schedule._replace(
-                start=int(rows.numbers[~np.isnan(rows.targets[:, 0])][idle])
-            )
+            schedule = schedule._replace(start=int(rows.numbers[known][idle]))
+        known[known] = valid
         kept = Kept.of(rows._replace(valid=known), self.kept.lots)
         return self._replace(fit=fit, kept=kept, schedule=schedule)
 
@@ -188,26 +188,12 @@ class Series(NamedTuple):
 
     def _present(self) -> Present:
         assert self.fit
-        table, width = self.kept.table.values, self.kept.width
-        count, seen = BLOCK_ROWS, self.seen - self.schedule.start
-        while not table[-count:, -2].any() and count < len(table):  # none of them is valid
-            count *= 4
-        rows = self.kept.take(slice(-count, None)).rows
-        if rows.valid[-1]:
-            last = self._past(rows.take(slice(-1, None)))
-            return Present(float(last.times[0]), seen, last.take(slice(0)), False)
-        past = self._past(rows).take(~np.isnan(rows.targets[:, 0]))
-        left_out = past.take(slice(np.flatnonzero(np.r_[True, past.valid])[-1], None))
-        are_events = self.fit.calendar.owners(left_out.dates, len(left_out.y)) >= 0
-        odd = left_out.take(~are_events)
-        if len(odd.y) <= are_events.sum():  # a closing may well run over by a few days
-            odd = odd.take(slice(0))
-        start = stills.runs_of(odd.y)[0][-1] if len(odd.y) else 0
-        usual = table[table[:, -2] > 0, width]
-        is_stop = len(odd.y) - start >= stills.LEAST_ROWS and stills.is_plausible(odd.y[-1], usual)
-        return Present(
-            float(past.times[-1]), seen, odd.take(slice(start * is_stop, None)), bool(is_stop)
-        )
+        valid, count = self.kept.table.values[:, -2] > 0, 1
+        while not valid[-count:].any() and count < len(valid):
+            count *= 8
+        latest = self._past(self.kept.take(slice(-count, None)).rows)
+        usual = self.values[valid] if count > 1 else np.zeros(0)
+        return Present.of(latest, self.seen - self.schedule.start, self.fit.calendar, usual)
 
     def _has_just_stopped(self) -> bool:
         """Whether the last rows, some of which it has learnt, now prove to be a stop."""
@@ -248,15 +234,22 @@ class Series(NamedTuple):
         """After the rows up to the first suspect; their number; and whether to tune at once."""
         assert self.fit
         rows = self._later(table[:, :-1], table[:, -1])
-        is_known = ~np.isnan(rows.y)
-        rows = rows.where(is_known & (self.fit.calendar.owners(rows.dates, len(table)) < 0))
+        present, is_known = self._present(), ~np.isnan(rows.y)
+        are_events = is_known & self.fit.calendar.covers(rows)
+        rows = rows.where(is_known & ~are_events)
+        is_rested = (self.seen + len(table) - self.schedule.tuned_at) * self.clock.step_days >= 1
+        if (
+            are_events.any()
+            and is_rested
+            and self.fit.misses_events(rows.take(are_events), present)
+        ):
+            return self._keeping(table, True), len(table), True
         if not rows.valid.any():
-            is_outdated = not self.fit.bounds.hold(rows.y[is_known])
-            return self._keeping(table, False), len(table), is_outdated
+            return self._keeping(table, False), len(table), False
         fit, errors = self.fit.after(rows.take(rows.valid))
         suspects = np.zeros(len(table), bool)
         suspects[rows.valid] = self.fit.suspects(errors)
-        if (present := self._present()).is_stop:
+        if present.is_stop:
             suspects[rows.valid.argmax()] |= rows.y[rows.valid][0] == present.odd.y[-1]
         count = int(suspects.argmax()) if suspects.any() else len(table)
         if not count:
