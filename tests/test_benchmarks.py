@@ -58,6 +58,7 @@ def write_frames(folder, X, y):
         "dated/guns": sales.set_index(pd.Index(1800 + day, name="year")),
         "mixed/ames": gaps.set_index("a"),
         "mixed/credit": labelled.set_index("a"),
+        "dated/electricity": plain.set_index(pd.to_datetime(np.arange(len(y)), unit="h")),
         "elec": plain.assign(target=(y > 0).astype(int)).set_index("a"),
     }
     for name, frame in frames.items():
@@ -307,6 +308,12 @@ def test_forecasting(run):
     (table,) = run("forecasting", "competitions", "--methods", "periods given", "periods found")
     assert len(table) == 8
     assert_between(table, "MASE", 0, 5)
+
+
+def test_windows(run):
+    (table,) = run("windows", "--parts", "accuracy", "--names", "electricity")
+    assert_between(table, "MASE", 0.5, 1)  # noise, where the mean beats the naive forecast
+    assert_between(table, "80% coverage", 0.6, 1)
 
 
 def test_planning(run):

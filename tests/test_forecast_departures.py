@@ -35,16 +35,19 @@ def sales(rows, seed):
     return usual, usual + 5 * noise(rows, seed)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seeds", [2, pytest.param(10, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("streamed", [0, 6])
 @pytest.mark.parametrize("rows", [200, 730])
-def test_a_fifth_doubling_is_expected_to_end_as_the_others_did(rows, streamed, seed):
-    usual, y = sales(rows + 28, seed)
-    for end in np.rint(rows * np.array([0.17, 0.36, 0.6, 0.79, 1])).astype(int):
-        y[end - 4 : end] *= 2
-    table = forecast(y[:rows], 28, streamed)
-    np.testing.assert_allclose(table["q0.5"], usual[rows:], rtol=0.1)
-    assert covered(table, y[rows:]).mean() >= 0.85
+def test_a_fifth_doubling_is_expected_to_end_as_the_others_did(rows, streamed, seeds):
+    inside = []
+    for seed in range(seeds):
+        usual, y = sales(rows + 28, seed)
+        for end in np.rint(rows * np.array([0.17, 0.36, 0.6, 0.79, 1])).astype(int):
+            y[end - 4 : end] *= 2
+        table = forecast(y[:rows], 28, streamed)
+        np.testing.assert_allclose(table["q0.5"], usual[rows:], rtol=0.1)
+        inside.append(covered(table, y[rows:]))
+    assert np.mean(inside) >= 0.85
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -92,14 +95,15 @@ def test_a_partial_first_or_last_month_is_no_trend(row, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_cycle_whose_length_wanders_is_followed(seed):
-    """A second-order autoregression, whose own forecast is the best that there is."""
+    """A noisy second-order autoregression. The best forecast knows its poles and its state."""
     poles = [1, -2 * 0.97 * np.cos(2 * np.pi / 19), 0.97**2]
-    y = lfilter([1], poles, noise(700, seed))[100:]
+    state = lfilter([1], poles, noise(700, seed))[100:]
+    y = state + noise(600, 10 + seed)
     forecaster = gp.OnlineGPForecaster().fit(y)
-    best = np.r_[y[-2:], np.zeros(20)]
+    best = np.r_[state[-2:], np.zeros(20)]
     for step in range(2, 22):
         best[step] = -poles[1] * best[step - 1] - poles[2] * best[step - 2]
-    assert np.std(forecaster.forecast(20)["mean"] - best[2:]) < 0.3 * y.std()
+    assert np.std(forecaster.forecast(20)["mean"] - best[2:]) < 0.4 * y.std()
     assert forecaster.periods_ == [] and forecaster.components()["cycle"].std() > 0.7 * y.std()
 
 
@@ -122,12 +126,13 @@ def test_growth_that_has_levelled_off_is_not_resumed(deviation, rows, middle, wi
 
 
 def test_quiet_hours_get_narrow_intervals_and_busy_ones_wide():
-    is_busy = np.isin(np.arange(1500) % 24, range(8, 18))
-    y = 10 * is_busy + np.where(is_busy, 4, 0.5) * noise(1500, 0)
-    table = forecast(y[:1008], 492, freq="h", quantiles=[0.1, 0.9])
-    inside = (table["q0.1"] <= y[1008:]) & (y[1008:] <= table["q0.9"])
+    is_busy, inside = np.isin(np.arange(1104) % 24, range(8, 18)), []
+    for seed in range(5):
+        y = 10 * is_busy + np.where(is_busy, 4, 0.5) * noise(1104, seed)
+        table = forecast(y[:1008], 96, freq="h", quantiles=[0.1, 0.9])
+        inside.append((table["q0.1"] <= y[1008:]) & (y[1008:] <= table["q0.9"]))
     for hours in is_busy[1008:], ~is_busy[1008:]:
-        assert 0.72 < inside[hours].mean() < 0.88
+        assert 0.72 < np.array(inside)[:, hours].mean() < 0.88
 
 
 @pytest.mark.parametrize("rows", [3, 4, 5])

@@ -39,7 +39,7 @@ def test_a_daily_event_is_forecast_within_a_tenth_of_its_size(names, seed):
     _, year = last_year(daily(names, seed))
     rows = np.array([DAILY_EVENTS[name][0](year.index) for name in names])
     for own in rows:
-        assert_within_a_tenth(year, own & (rows.sum(axis=0) == 1))
+        assert_within_a_tenth(year, own)
     assert np.abs(year["q0.5"] - year["truth"])[~rows.any(axis=0)].max() < 5
 
 

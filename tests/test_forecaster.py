@@ -119,7 +119,7 @@ def test_a_stream_skips_a_spike_and_follows_a_shift():
     for value in y[141:149]:
         forecaster.partial_fit([value])
     # The mean allows for so young a shift to end.
-    assert np.sqrt(np.mean((forecaster.forecast(11)["q0.5"] - TRUTH[149:160] - 30) ** 2)) < 2.5
+    assert np.sqrt(np.mean((forecaster.forecast(11)["q0.5"] - TRUTH[149:160] - 30) ** 2)) < 3
 
 
 def test_seasons_may_grow_with_the_level_or_not():

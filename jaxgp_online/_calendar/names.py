@@ -29,6 +29,10 @@ class Event(NamedTuple):
     holiday: str = ""  # the name of a given one
     dates: np.ndarray | None = None  # and its days
 
+    @property
+    def is_monthly(self) -> bool:
+        return not self.month and self.rule in ("date", "working day", "weekday")
+
     def starts(self, years: range) -> np.ndarray:
         """Its first day, each time that it comes in these years, or else `NEVER`."""
         return _RULES[self.rule](self, years) + self.shift

@@ -34,6 +34,7 @@ _LEAST_SPREAD, _NEARBY_ROWS = 0.3, 49
 _NEARBY_MEDIAN = 0.8  # above a normal's 0.67, as so few rows differ by chance
 _LIKELY_EDGE, _MOST_EDGES, _MOST_SHIFTS = 3.0, 192, 12
 _GROSS, _LARGEST_SEASON = 50.0, 1e3  # spreads
+_BESIDE = 6
 _MOST_COMPARED = 512
 
 
@@ -106,6 +107,9 @@ def first_guess(past: Past, periods: tuple[float, ...]) -> tuple[np.ndarray, np.
     errors = Errors(misses[:, None], np.ones((len(misses), 1)))
     repeats = np.diff(past.y, prepend=np.nan) == 0
     found, reach, spread = outliers.judge(rows, errors, places, repeats)
+    for end, beside in (0, past.y[1:_BESIDE]), (-1, past.y[-_BESIDE:-1]):
+        if len(past.y) > _BESIDE and past.valid[end]:  # a fit would bend towards a partial period
+            found[end] |= 0 < past.y[end] < beside.min() - np.ptp(beside)
     found = _unexplained(past, found, misses / spread[0], periods)
     return found, found & (np.abs(misses) > _GROSS * spread[0]), float(reach.max())
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base.rows import Field
 from .._calendar.days import Dates
-from .._calendar.names import Event, years_around
+from .._calendar.names import Event
 from .stills import LEAST_ROWS, is_plausible
 from .views import Past
 
@@ -49,21 +49,26 @@ class Effect(NamedTuple):
     def applied(self, usual: np.ndarray) -> np.ndarray:
         return self.intercept + self.slope * usual
 
+    def after(self, first: "Effect") -> "Effect":
+        variance = self.variance + self.slope**2 * first.variance
+        return Effect(self.applied(first.intercept), self.slope * first.slope, variance)
+
 
 class Calendar(NamedTuple):
-    """A series' events. A row belongs to the first that covers it, and the rarest comes first."""
+    """A series' events. A row belongs to the first that covers it, and the rarest comes first.
+
+    But a monthly event, such as a payday, still has its effect under a yearly one.
+    """
 
     events: tuple[Event, ...] = ()
     effects: tuple[Effect, ...] = ()
     sizes: tuple[float, ...] = ()  # the mean change that each has made
 
-    def with_events(self, events: list[Event], dates: Dates) -> "Calendar":
+    def with_events(self, events: list[Event]) -> "Calendar":
         """Their effects are unknown until it is `fitted`."""
-        years = years_around(dates.first)
 
-        def commonness(event: Event) -> tuple[bool, int]:
-            count = 1 if event.holiday else len(event.starts(years)) // len(years)
-            return event.holiday == OTHER_HOLIDAYS, count * event.length
+        def commonness(event: Event) -> tuple[bool, bool, int]:
+            return event.is_monthly, event.holiday == OTHER_HOLIDAYS, event.length
 
         return Calendar(tuple(sorted([*self.events, *events], key=commonness)))
 
@@ -85,11 +90,35 @@ class Calendar(NamedTuple):
         """
         if not (past.dates and self.events):
             return self
-        dates, owners = past.dates, self.owners(past.dates, len(past.y))
-        is_sound = is_plausible(past.y / LARGEST_EVENT, past.y[past.valid])
-        events, effects, sizes = [], [], []  # type: ignore[var-annotated]
-        for index, event in enumerate(self.events):
-            rows = (owners == index) & is_sound
+        are_monthly = np.array([event.is_monthly for event in self.events])
+        owners = self.owners(past.dates, len(past.y))
+        monthly = self._fitted(are_monthly, owners, past, usual, deviations)
+        usual = monthly.effect_at(past.dates, len(usual)).applied(usual)
+        yearly = self._fitted(~are_monthly, owners, past, usual, deviations)
+        return Calendar(*(first + last for first, last in zip(yearly, monthly, strict=True)))  # type: ignore[operator]
+
+    def effect_at(self, dates: Dates | None, count: int) -> Effect:
+        """With an entry for each of these rows."""
+        total, split = Effect(), sum(not event.is_monthly for event in self.events)
+        for some in slice(split, None), slice(split):
+            owners = Calendar(self.events[some]).owners(dates, count)
+            total = Effect(*np.array([*self.effects[some], Effect()])[owners].T).after(total)
+        return total
+
+    def _fitted(
+        self,
+        chosen: np.ndarray,
+        owners: np.ndarray,
+        past: Past,
+        usual: np.ndarray,
+        deviations: np.ndarray,
+    ) -> "Calendar":
+        assert past.dates
+        dates, is_sound = past.dates, is_plausible(past.y / LARGEST_EVENT, past.y[past.valid])
+        events: list[Event] = []
+        effects, sizes = [], []
+        for index in np.flatnonzero(chosen):
+            event, rows = self.events[index], (owners == index) & is_sound
             if event.holiday == OTHER_HOLIDAYS and len(set(dates.first[rows])) < _LEAST_POOLED:
                 rows = event.covers(dates.first, dates.last) & is_sound & _adds_days(event, events)
             own = past.y[rows], usual[rows], deviations[rows]
@@ -98,10 +127,6 @@ class Calendar(NamedTuple):
                 effects.append(effect)
                 sizes.append(float(np.mean(own[0] - own[1])))
         return Calendar(tuple(events), tuple(effects), tuple(sizes))
-
-    def effect_at(self, dates: Dates | None, count: int) -> Effect:
-        """With an entry for each of these rows."""
-        return Effect(*np.array([*self.effects, Effect()])[self.owners(dates, count)].T)
 
 
 def pooled(holidays: list[Event]) -> Event:

@@ -66,7 +66,7 @@ class Findings(NamedTuple):
         is_disturbed = maximum_filter1d(departed & past.valid, _DISTURBED_ROWS) & ~departed
         usual = np.where(self.calendar.covers(past) | is_disturbed, np.nan, survey.usual[0])
         events = _events(past, usual, brief)
-        return self._replace(calendar=self.calendar.with_events(events, past.dates))
+        return self._replace(calendar=self.calendar.with_events(events))
 
 
 def first_findings(past: Past, brief: Brief) -> tuple[Findings, tuple[float, ...], float]:
@@ -102,7 +102,7 @@ def _first_events(past: Past, brief: Brief) -> Calendar:
     if past.dates.pace != COARSE:
         phases = np.rint(past.times % brief.week) % round(brief.week)
         events += _events(past, usual_values(past.y, phases, past.valid), brief)
-    return Calendar().with_events(events, past.dates)
+    return Calendar().with_events(events)
 
 
 def _events(past: Past, usual: np.ndarray, brief: Brief) -> list[Event]:

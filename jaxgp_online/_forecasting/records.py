@@ -21,12 +21,12 @@ RECORDS = CLOCK_RECORDS | {
     "SeriesInputs": Record.of(Inputs, "columns codes centres scales low high"),
     "SeriesFit": Record.of(Fit, "views fence tracker demand bounds tails calendar episodes"),
     "View": Record.of(View, "scale prior belief weight profile"),
-    "Scale": Record.of(Scale, "offset spread is_root", level="centre"),
+    "Scale": Record.of(Scale, "offset spread is_root knee", level="centre"),
     "SeriesPrior": Record.of(
         Prior, "periods middle span levels inputs shifts vector cycle is_detailed levelling"
     ),
     "SeriesBelief": Record.of(Belief, "time explained", states="mean"),
-    "Profile": Record.of(Profile, "periods factors near_variance far_factor"),
+    "Profile": Record.of(Profile, "periods factors far_factor"),
     "Demand": Record.of(Demand, "rate usual is_whole"),
     "Bounds": Record.of(Bounds, "low high is_reached"),
     "Tails": Record.of(Tails, "below above"),

@@ -238,11 +238,8 @@ class Series(NamedTuple):
         are_events = is_known & self.fit.calendar.covers(rows)
         rows = rows.where(is_known & ~are_events)
         is_rested = (self.seen + len(table) - self.schedule.tuned_at) * self.clock.step_days >= 1
-        if (
-            are_events.any()
-            and is_rested
-            and self.fit.misses_events(rows.take(are_events), present)
-        ):
+        events = rows.take(are_events & is_rested)
+        if len(events.y) and self.fit.misses_events(events, present):
             return self._keeping(table, True), len(table), True
         if not rows.valid.any():
             return self._keeping(table, False), len(table), False

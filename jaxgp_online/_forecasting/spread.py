@@ -8,7 +8,9 @@ from .._base.rows import Field
 from .._history.scoring import Errors
 
 _LEAST_CYCLES, _MOST_PHASES = 8, 48
-_DOUBTED_ORIGINS = 4  # so many forecasts count for half
+_DOUBTED_ORIGINS = 2  # so many forecasts count for half
+_HINDSIGHT = 1.15  # the fit has seen the rows that check it, so later errors are larger
+_NEAR_STEPS = 6
 _LARGEST_SQUARE = 9.0  # times the phase's usual one
 _LEAST_VARIANCE = 1e-3
 _LONG_ROWS = 256  # from which errors show the weight of their tails
@@ -18,11 +20,10 @@ _WIDE, _NARROW = 1.96, 1.28  # the normal scores of central 95% and 80% interval
 
 class Profile(NamedTuple):
     """Factors on the GP's variance: one for each phase of the seasons, such as each hour of the
-    day, and one on what it adds beyond a step ahead."""
+    day, and one for forecasts that are more than a few steps ahead."""
 
     periods: tuple[float, ...] = ()
     factors: tuple[np.ndarray, ...] = ()
-    near_variance: float = 0.0
     far_factor: float = 1.0
 
     @classmethod
@@ -43,16 +44,12 @@ class Profile(NamedTuple):
         if not origins or len(near.residual) < _LONG_ROWS:
             return self
         near_score, far_score = (np.quantile(each.scores, 0.95) + 1e-12 for each in (near, far))
-        near_variance = float(np.median(near.variance))
-        share = max(1 - near_variance / np.median(far.variance), 2 / 3)  # that the factor is on
         trust = origins / (origins + _DOUBTED_ORIGINS)
-        factor = np.clip(far_score / near_score, 0.1, 10) ** (trust / share)
-        factor *= (origins + _DOUBTED_ORIGINS) / (origins + 1)  # for the doubt in it
-        return self._replace(near_variance=near_variance, far_factor=float(factor))
+        factor = np.clip(far_score / near_score, 0.1, 10) ** trust
+        return self._replace(far_factor=float(_HINDSIGHT * factor))
 
-    def applied(self, times: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        beyond = np.maximum(variances - self.near_variance, 0)
-        return (variances + (self.far_factor - 1) * beyond) * self.at(times)
+    def ahead(self, times: np.ndarray, leads: np.ndarray) -> np.ndarray:
+        return self.at(times) * self.far_factor ** np.clip((leads - 1) / _NEAR_STEPS, 0, 1)
 
     def at(self, times: np.ndarray) -> np.ndarray:
         total = np.ones(len(times))

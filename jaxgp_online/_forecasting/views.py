@@ -11,6 +11,7 @@ from .prior import Prior
 from .spread import Profile
 
 _LARGEST_SCORE = 1e3  # an outlier beyond it would leak through the noise that hides it
+_KNEE_FACTOR = 30  # times the largest value
 _VAGUE_VARIANCE = 4.0  # of an input's effect, at which it counts as unknown
 
 
@@ -38,6 +39,7 @@ class Scale(NamedTuple):
     centre: float = 0.0
     spread: float = 1.0
     is_root: bool = False
+    knee: float = 300.0  # the log past which a value grows along a line, so that it stays sane
 
     def suited(self, y: np.ndarray, stretches: np.ndarray) -> "Scale":
         """Its spread is that within the stretches between shifts."""
@@ -47,7 +49,8 @@ class Scale(NamedTuple):
         spreads = np.std(values - means[stretches]), np.std(values), 1e-3 * size, 1e-3
         centre = float(values.mean() if np.ptp(values) else values[0])
         spread = float(next(each for each in spreads if each > 1e-13 * size))
-        return self._replace(centre=centre, spread=spread)
+        knee = np.log(_KNEE_FACTOR * np.abs(y).max() + 1e-300)
+        return self._replace(centre=centre, spread=spread, knee=float(knee))
 
     def supports(self, y: np.ndarray) -> np.ndarray:
         return y + (np.inf if self.offset is None else self.offset) > 0
@@ -61,7 +64,8 @@ class Scale(NamedTuple):
             return values
         if self.is_root:
             return np.maximum(values, 0) ** 2 - self.offset
-        return np.exp(np.minimum(values, 300)) - self.offset
+        beyond = np.maximum(values - self.knee, 0)
+        return np.exp(values - beyond) * (1 + beyond) - self.offset
 
     def log_stretch(self, y: np.ndarray) -> float:
         """What a loss on the standardised values lacks of one on `y`."""
@@ -117,7 +121,8 @@ class View(NamedTuple):
         mean, variance = system.predict(self.belief, rows.times, features)
         is_unknown = (is_vague | np.isinf(rows.inputs)).any(axis=1)
         missing = np.isnan(rows.inputs) @ weights**2 + is_unknown
-        return mean, self.profile.applied(rows.times, variance) + missing
+        factors = self.profile.ahead(rows.times, rows.times - self.belief.time)
+        return mean, factors * variance + missing
 
     def shift_sizes(self) -> Errors:
         """Of the standardised values, with their doubt."""

@@ -13,13 +13,14 @@ from .views import Past, Scale, View
 # lead by about this log likelihood a row. Otherwise a small lead in all is enough.
 _CLEAR_ROW_LEAD, _CLEAR_LEAD = 2.0, 12.0
 _LEAST_WEIGHT = 0.05
+_LEAST_BENT_ROWS = 8  # fewer cannot tell the views apart
 _ROOT_OFFSET = 0.01  # of the mean; the root's slope is infinite at 0
 _CYCLE_NATS, _LEVELLING_NATS = 6.0, 3.0  # that each must gain
 
 
 def scales_for(y: np.ndarray, is_demand: bool) -> list[Scale]:
     """The plain one, and logs or, if there are zeros, square roots."""
-    if is_demand or not 0 <= y.min() < y.max():
+    if is_demand or len(y) < _LEAST_BENT_ROWS or not 0 <= y.min() < y.max():
         return [Scale(None)]
     bent = Scale(0.0) if y.min() else Scale(_ROOT_OFFSET * float(y.mean()), is_root=True)
     return [Scale(None), bent]
@@ -71,13 +72,14 @@ def better_prior(
 ) -> Prior | None:
     """One with a cycle, or whose growth levels off, if that is clearly likelier than the view's.
 
-    A period that is not `known`, and that no calendar gives, may be the cycle and no season.
+    A period that is not `known` may be the cycle, or have harmonics that mimic it.
     """
     prior, rows = view.prior, past.take(past.valid)
     shifts = tuple(time for time, _ in prior.shifts)
     rivals = []
     firm = tuple(period for period in prior.periods if period in known or is_usual(period))
     if period := cycle_in(rows.times, view.z(rows), firm):
+        firm = tuple(each for each in firm if each in known or each < 2 * period)
         plain = prior if firm == prior.periods else Prior.of(rows.times, firm, prior.inputs)
         rivals.append((view.scale, plain.with_cycle(period), _CYCLE_NATS))
     levelling, is_clear = levelling_in(rows.times, rows.y / view.scale.spread)

@@ -236,7 +236,9 @@ def _cells(mean: np.ndarray, deviation: np.ndarray) -> tuple[list[np.ndarray], n
 def bounds_of(y: np.ndarray) -> tuple[float, float]:
     """Those that a target with these values is taken to keep within."""
     low, high = float(y.min()), float(y.max())
-    return _bounds(low, high, _atoms(y)) if low < high else (-np.inf, np.inf)
+    if low == high:
+        return (0, np.inf) if low >= 0 else (-np.inf, 0)
+    return _bounds(low, high, _atoms(y))
 
 
 def _atoms(y: np.ndarray) -> np.ndarray:
