@@ -1,7 +1,7 @@
 """The events that a search tries, each with a cost: the log of the prior odds against it."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of(cls, priced: list[tuple[Event, float]], years: range) -> "Candidates":
-        days_of = functools.cache(lambda event: event.starts(years))
+        days_of: Callable = functools.cache(lambda event: event.starts(years))
         days = [
             event.starts(years) if event.holiday else days_of(event._replace(shift=0)) + event.shift
             for event, _ in priced

@@ -24,7 +24,8 @@ def events_in(misses: Misses, holidays: list[Event]) -> list[Event]:
     """Those that last several days, and then the others from the clearest on."""
     dates = misses.dates
     years, span = years_around(dates.first), dates.last[-1] - dates.first[0]
-    found, lists = [], []
+    found: list[Event] = []
+    lists = []
     if holidays:
         lists.append(catalogue.given(holidays, years, dates.pace))
     if dates.pace == DAILY:

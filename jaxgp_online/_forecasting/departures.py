@@ -60,9 +60,8 @@ class Survey(NamedTuple):
     def usual(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's median and deviation given the others, in the series' units."""
         left_out, scale = self.diagnosis.left_out, self.view.scale
-        mean, deviation = self.view.z(self.past) - left_out.residual, np.sqrt(left_out.variance)
-        width = scale.restored(mean + deviation) - scale.restored(mean - deviation)
-        return scale.restored(mean), width / 2 + 1e-300
+        mean = self.view.z(self.past) - left_out.residual
+        return scale.restored(mean), scale.width(mean, left_out.variance) / 2
 
     def spreads(self) -> tuple[np.ndarray, float]:
         """How large scores usually are around each row, and how much larger those of steps are.

@@ -95,7 +95,8 @@ class Calendar(NamedTuple):
         monthly = self._fitted(are_monthly, owners, past, usual, deviations)
         usual = monthly.effect_at(past.dates, len(usual)).applied(usual)
         yearly = self._fitted(~are_monthly, owners, past, usual, deviations)
-        return Calendar(*(first + last for first, last in zip(yearly, monthly, strict=True)))  # type: ignore[operator]
+        events, effects = yearly.events + monthly.events, yearly.effects + monthly.effects
+        return Calendar(events, effects, yearly.sizes + monthly.sizes)
 
     def effect_at(self, dates: Dates | None, count: int) -> Effect:
         """With an entry for each of these rows."""
@@ -144,7 +145,7 @@ def _confirmed(
     event: Event, days: np.ndarray, y: np.ndarray, usual: np.ndarray, deviations: np.ndarray
 ) -> Effect | None:
     places = np.unique(days, return_inverse=True)[1]
-    times = max((places.max() + 1) // max(event.length // 7, 1), 1)  # a week's days err alike
+    times = max(len(set(days)) // max(event.length // 7, 1), 1)  # a week's days err alike
     effect = Effect.of(y, usual, deviations, times)
     gains = ((y - usual) ** 2 - (y - effect.applied(usual)) ** 2) / deviations**2
     gains = np.bincount(places, gains) / np.bincount(places)

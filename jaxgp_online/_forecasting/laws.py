@@ -82,9 +82,9 @@ def blended(views: tuple[View, ...], moments: list[Moments], tails: Tails, bound
     The less likely view loses its say as it grows far vaguer than the other, as logs do far ahead.
     """
     pairs = list(zip(views, moments, strict=True))
-    ends = np.array([[-1], [1]])
-    widths = [np.ptp(v.scale.restored(m + s**0.5 * ends), axis=0) + 1e-300 for v, (m, s) in pairs]
-    weights = np.c_[[view.weight for view in views]] * np.minimum(_VAGUER * widths[0] / widths, 1)
+    widths = np.array([view.scale.width(mean, variance) for view, (mean, variance) in pairs])
+    weights = np.minimum(_VAGUER * widths[0] / widths, 1)
+    weights *= np.array([[view.weight] for view in views])
     weights /= weights.sum(axis=0)
 
     def blend(errors: np.ndarray) -> np.ndarray:

@@ -243,7 +243,8 @@ class Series(NamedTuple):
             return self._keeping(table, True), len(table), True
         if not rows.valid.any():
             return self._keeping(table, False), len(table), False
-        fit, errors = self.fit.after(rows.take(rows.valid))
+        before = self.fit
+        fit, errors = before.after(rows.take(rows.valid))
         suspects = np.zeros(len(table), bool)
         suspects[rows.valid] = self.fit.suspects(errors)
         if present.is_stop:
@@ -255,8 +256,8 @@ class Series(NamedTuple):
             return self, 1, len(self._present().odd.y) in _PUZZLING_RUNS
         if count < len(table):
             rows = rows.take(slice(count))
-            fit = self.fit.after(rows.take(rows.valid))[0] if rows.valid.any() else self.fit
-        is_outdated = not self.fit.admits(rows.y[rows.valid])
+            fit = before.after(rows.take(rows.valid))[0] if rows.valid.any() else before
+        is_outdated = not before.admits(rows.y[rows.valid])
         return self._keeping(table[:count], rows.valid)._replace(fit=fit), count, is_outdated
 
     def _reviewed(self) -> "Series":

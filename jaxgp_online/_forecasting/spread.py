@@ -93,7 +93,8 @@ class Tails(NamedTuple):
         That shape has a normal's 95% interval on average, since the width is set apart.
         """
         scores = errors.residual / np.sqrt(errors.variance)
-        both = np.quantile(np.abs(scores), [0.8, 0.95]) if len(scores) >= _LONG_ROWS else [0]
+        is_long = len(scores) >= _LONG_ROWS
+        both = np.quantile(np.abs(scores), [0.8, 0.95]) if is_long else np.zeros(2)
         if not both[0]:
             tail = Tail(max(rows - 1.0, 2.5), ((rows + 1) / max(rows - 1, 1)) ** 0.5)
             return cls(tail, tail)

@@ -11,6 +11,7 @@ from .prior import Prior
 from .spread import Profile
 
 _LARGEST_SCORE = 1e3  # an outlier beyond it would leak through the noise that hides it
+_NO_KNEE = 300.0
 _KNEE_FACTOR = 30  # times the largest value
 _VAGUE_VARIANCE = 4.0  # of an input's effect, at which it counts as unknown
 
@@ -25,8 +26,8 @@ class Past(NamedTuple):
     dates: Dates | None = None
 
     def take(self, index: np.ndarray | slice) -> "Past":
-        fields = self.times, self.inputs, self.y, self.valid
-        return Past(*(field[index] for field in fields), self.dates and self.dates.take(index))  # type: ignore[call-arg]
+        dates = self.dates and self.dates.take(index)
+        return Past(self.times[index], self.inputs[index], self.y[index], self.valid[index], dates)
 
     def where(self, valid: np.ndarray) -> "Past":
         return self._replace(valid=valid)
@@ -39,7 +40,7 @@ class Scale(NamedTuple):
     centre: float = 0.0
     spread: float = 1.0
     is_root: bool = False
-    knee: float = 300.0  # the log past which a value grows along a line, so that it stays sane
+    knee: float = _NO_KNEE  # the log past which a value grows along a line, so that it stays sane
 
     def suited(self, y: np.ndarray, stretches: np.ndarray) -> "Scale":
         """Its spread is that within the stretches between shifts."""
@@ -66,6 +67,11 @@ class Scale(NamedTuple):
             return np.maximum(values, 0) ** 2 - self.offset
         beyond = np.maximum(values - self.knee, 0)
         return np.exp(values - beyond) * (1 + beyond) - self.offset
+
+    def width(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """From a deviation below to one above, as it would be with no knee."""
+        scale, deviation = self._replace(knee=_NO_KNEE), np.sqrt(variance)
+        return scale.restored(mean + deviation) - scale.restored(mean - deviation) + 1e-300
 
     def log_stretch(self, y: np.ndarray) -> float:
         """What a loss on the standardised values lacks of one on `y`."""

@@ -35,7 +35,7 @@ class Events(NamedTuple):
         are_on = np.zeros((*days.shape, len(self.events)), bool)
         for table in set(tables.ravel().tolist()):
             is_own = tables == table
-            are_on[is_own] = _table(self.events, self.width, table)[rows[is_own]]
+            are_on[is_own] = _table(self.events, self.width, table)[rows[is_own]]  # type: ignore[arg-type]
         is_weekend = weekday_of(days)[..., None] >= SATURDAY
         return (are_on[..., self.places] & (is_weekend | ~self.needs_weekend)) * self.scales
 
