@@ -1,6 +1,7 @@
 """A forecast's times against pandas' own, in any zone, container and order of rows."""
 
 import datetime as dt
+import json
 import warnings
 from zoneinfo import ZoneInfo
 
@@ -10,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from write_released_clocks import FOLDER, TIMES
 
 import jaxgp_online as gp
 from jaxgp_online._forecasting.clock import Clock
@@ -277,3 +279,14 @@ def test_a_zones_offsets_and_instants_are_those_of_the_standard_library(name):
     assert zone.offsets(seconds).tolist() == [m.utcoffset().total_seconds() for m in moments]
     readings = [dt.datetime.fromtimestamp(s, dt.UTC).replace(tzinfo=place) for s in seconds]
     assert zone.instants(seconds).tolist() == [moment.timestamp() for moment in readings]
+
+
+@pytest.mark.parametrize("name", TIMES)
+def test_a_forecaster_of_version_3_keeps_its_calendar_and_goes_on(name):
+    expected = json.loads((FOLDER / "expected.json").read_text())[name]
+    forecaster = gp.load(FOLDER / f"{name}.gp")
+    table = forecaster.forecast(12)
+    assert list(map(str, table["time"])) == expected["time"]
+    np.testing.assert_allclose(table["mean"], expected["mean"], atol=1e-9)
+    forecaster.partial_fit(table["mean"][:2], table["time"][:2], ["a", "a"])
+    assert list(map(str, forecaster.forecast(10)["time"])) == expected["time"][2:]

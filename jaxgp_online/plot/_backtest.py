@@ -4,13 +4,11 @@ from collections.abc import Hashable
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from .._base.text import drawable
 from .._estimators.panel.results import Columnar
 from .._estimators.panel.state import Panel
 from .._estimators.panel.times import shown
-from ._forecast import _on_axis
+from ._time_axis import label_series, on_axis
 
 _LEAST_PAST = 60  # rows before the first cutoff
 
@@ -26,7 +24,7 @@ def backtest(
     """A series' values, with a line at each cutoff, and the median and band that follow it."""
 
     def placed(times: np.ndarray) -> np.ndarray:
-        return _on_axis(shown(times, panel.task.time_kind, panel.task.zone))
+        return on_axis(shown(times, panel.task.time_kind, panel.task.zone))
 
     first = np.searchsorted(rows[:, 0], windows[0]["cutoff"][0])
     rows = rows[max(first - max(_LEAST_PAST, len(rows) - first), 0) :]
@@ -37,7 +35,4 @@ def backtest(
         ax.plot(times, window["q0.5"], color="C0", marker="." if len(times) == 1 else None)
         ax.fill_between(times, low, high, color="C0", alpha=0.2, lw=0)
         ax.axvline(placed(window["cutoff"][:1])[0], color="0.6", lw=0.8, ls=":")
-    if name is not None:
-        ax.set_title(drawable(name))
-    if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
+    label_series(ax, name)

@@ -6,10 +6,10 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from .._base.rows import Data
 from .._base.text import drawable
+from ._time_axis import label_series, on_axis
 
 _LEAST_PAST, _PAST_HORIZONS = 120, 5
 
@@ -47,16 +47,12 @@ def forecast(
     times, _, _, low, median, high, events = table.values()
     past = (a[-max(_LEAST_PAST, _PAST_HORIZONS * horizon) :] for a in past_of(forecaster, series))
     ax = ax or plt.gca()
-    ax.plot(*map(_on_axis, past), color="0.35", lw=1, label="data")
+    ax.plot(*map(on_axis, past), color="0.35", lw=1, label="data")
     style = {"label": "median", "marker": "." if horizon == 1 else None} | style
-    colour = ax.plot(times := _on_axis(times), median, **style)[0].get_color()
+    colour = ax.plot(times := on_axis(times), median, **style)[0].get_color()
     ax.fill_between(times, low, high, color=colour, alpha=0.2, label=f"{100 * level:g}% band")
     _mark_events(ax, times, median, events)
-    ax.set(xlabel="time", ylabel="value")
-    if series is not None:
-        ax.set_title(drawable(series))
-    if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
+    label_series(ax, series)
     return ax
 
 
@@ -69,7 +65,3 @@ def _mark_events(ax: Axes, times: np.ndarray, median: np.ndarray, events: np.nda
         place, axes = (times[row], 0.98), ("data", "axes fraction")
         layout = {"rotation": 90, "ha": "right", "va": "top", "fontsize": "x-small"}
         ax.annotate(drawable(events[row]), place, xycoords=axes, color="C3", **layout)
-
-
-def _on_axis(values: np.ndarray) -> np.ndarray:
-    return values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values
