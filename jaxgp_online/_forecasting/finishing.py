@@ -21,7 +21,7 @@ from .weighing import with_shifts
 _LEAST_SHIFT_SCORE = 9.0  # squared, once the rows around it are clean
 _SLOW_CYCLES = 4  # of the shortest season, that a slow part lasts
 _RAW_ROWS = 2  # the newest, which say how the next few will start
-_LATEST_BLOCKS, _USUAL_HORIZON = 24, 48  # whose forecasts, of so many steps, check the intervals
+_LATEST_BLOCKS = 8  # whose forecasts check the intervals
 
 
 class _Learnt(NamedTuple):
@@ -98,10 +98,9 @@ def _profiled(view: View, past: Past, near: Errors, far: Errors) -> _Learnt:
     profile = Profile.of(past.times[rows], squares[rows], view.prior.periods)
     factors = profile.at(past.times)
     near, far = (each._replace(variance=each.variance * factors) for each in (near, far))
-    blocks, leads = np.divmod(np.arange(len(rows)), BLOCK_ROWS)
+    blocks = np.arange(len(rows)) // BLOCK_ROWS
     rows &= blocks >= blocks[rows].max() - _LATEST_BLOCKS
-    is_soon = rows & (leads < _USUAL_HORIZON)
-    far, origins = far.take(is_soon), len(set(blocks[is_soon]) - {0})
+    far, origins = far.take(rows), len(set(blocks[rows]) - {0})
     profile = profile.with_far_factor(near.take(rows), far, origins)
     return _Learnt(view._replace(profile=profile), near, far)
 
