@@ -80,7 +80,7 @@ ACQUISITIONS = {
 
 
 def advance(
-    state: gp.State, keys: Any, function: Callable[[Any], Any], acquisition: Any = in_turn
+    state: gp.State, keys: Any, function: Callable[[Any], Any], acquisition: Any
 ) -> tuple[gp.State, Any]:
     """One evaluation for each key, in one scan. It also gives their values."""
     bounds = np.tile([0.0, 1.0], (state.num_features, 1))
@@ -160,7 +160,8 @@ def late_steps(options: argparse.Namespace) -> Iterator[list[Any]]:
     def noisy(x: Any) -> Any:
         return problem.function(x, jnp) + 0.01 * jnp.sin(1e6 * x.sum())
 
-    run = jax.jit(functools.partial(advance, function=noisy))
+    acquisition = gp.acquisitions.log_expected_improvement
+    run = jax.jit(functools.partial(advance, function=noisy, acquisition=acquisition))
     state, calls = gp.init(model_for(problem.width, options.capacity), problem.width), {}
     for index, keys in enumerate(jax.random.split(jax.random.key(0), (101, stretch))):
         if index in (10, 100):
