@@ -93,5 +93,7 @@ def usual_values(y: np.ndarray, groups: np.ndarray, valid: np.ndarray) -> np.nda
     values = np.sort(np.where(exists, y[others % len(y)], np.inf), axis=1)
     counts = exists.sum(axis=1)
     rows = np.flatnonzero(counts >= 2)
-    usual[rows] = (values[rows, (counts[rows] - 1) // 2] + values[rows, counts[rows] // 2]) / 2
+    counts = counts[rows]
+    lower, upper = values[rows, (counts - 1) // 2], values[rows, counts // 2]
+    usual[rows] = (lower + upper) / 2
     return usual

@@ -86,7 +86,8 @@ def _named(runs: Runs, misses: Misses, candidates: Candidates) -> tuple[Event, M
     largest = np.abs(effects[inside]).max()
     errors_within = errors.clip(-largest, largest)
     gains = errors_within**2 - (errors_within - effects) ** 2
-    totals = np.r_[0, np.cumsum(gains)] / (1 + np.var(errors[inside] - effects[inside])) / 2
+    variance = 1 + float((errors - effects)[inside].var())
+    totals = np.r_[0, np.cumsum(gains)] / variance / 2
     step = round(max(dates.step, 1))
     usual_length = int(np.max(runs.last - runs.first)) + 1
     slack = int(max(_SLACK_DAYS, _SLACK_SHARE * usual_length)) // step * step
@@ -100,5 +101,5 @@ def _named(runs: Runs, misses: Misses, candidates: Candidates) -> tuple[Event, M
         best = max(best, (nats.max(), days, int(nats.argmax())))
     event = candidates.events[best[2]]._replace(length=best[1])
     is_covered = event.covers(dates.first, dates.last)
-    left = (errors - effects) / np.sqrt(1 + np.var(errors[inside] - effects[inside]))
+    left = (errors - effects) / variance**0.5
     return event, misses._replace(errors=np.where(is_covered, left, errors))

@@ -38,7 +38,8 @@ def telling(
         np.abs(shifts[:, 0]) / len(y) ** 0.5, np.abs(slopes / spread).max(axis=1) - chance / 2
     )
     best = np.argsort(-scores, kind="stable")[:_MOST_FLAGGED]
-    return tuple(np.sort(tried[best[scores[best] > _LEAST_SCORE]]).tolist()), whole
+    best = best[scores[best] > _LEAST_SCORE]
+    return tuple(np.sort(tried[best]).tolist()), whole
 
 
 def are_common(cells: np.ndarray) -> bool:

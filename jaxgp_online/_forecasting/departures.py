@@ -161,7 +161,8 @@ def _likely_edges(
     claims[1:-1] += _LIKELY_EDGE * (was_out[1:] != was_out[:-1])
     claims[np.searchsorted(survey.past.times[rows], earlier.shifts)] = np.inf
     edges = np.argsort(-claims, kind="stable")[:_MOST_EDGES]
-    return np.unique(np.r_[0, edges[claims[edges] >= _LIKELY_EDGE], len(rows)])
+    edges = edges[claims[edges] >= _LIKELY_EDGE]
+    return np.unique(np.r_[0, edges, len(rows)])
 
 
 def _boxes(
@@ -220,7 +221,9 @@ def _unexplained(
     are_alike &= is_plausible[rows]
     for period in periods:
         counts = np.sum(are_alike & ((lags + 0.7) % period < 1.4), axis=1)
-        found[rows[counts > max(np.ptp(past.times) / period / 2, 1)]] = False
+        cycles = float(np.ptp(past.times)) / period
+        is_seasonal = counts > max(cycles / 2, 1)
+        found[rows[is_seasonal]] = False
     return found
 
 

@@ -20,7 +20,8 @@ def still_rows(times: np.ndarray, y: np.ndarray, periods: tuple[float, ...]) -> 
     found = np.zeros(len(y), bool)
     order = np.argsort(starts - ends, kind="stable")
     order = order[(ends - starts)[order] >= LEAST_ROWS]
-    firsts = np.sort(np.unique(y[starts[order]], return_index=True)[1])
+    values = y[starts[order]]
+    firsts = np.sort(np.unique(values, return_index=True)[1])
     for longest in order[firsts[:_MOST_VALUES]]:
         value, others = y[starts[longest]], np.ones(len(y), bool)
         others[starts[longest] : ends[longest]] = False

@@ -69,7 +69,9 @@ class Kept(NamedTuple):
             order = from_newest[np.argsort(series[from_newest], kind="stable")]
             depths = np.arange(count) - np.searchsorted(series[order], series[order])
             firsts = np.lexsort([ages[order], depths])[: int(_SERIES_SHARE * size)]
-            keys[order[firsts[depths[firsts] < _SERIES_DEPTH]]] = -1
+            is_shallow = depths[firsts] < _SERIES_DEPTH
+            chosen = firsts[is_shallow]
+            keys[order[chosen]] = -1
         keys[ages < newest] = -2
         return np.argsort(np.argsort(keys, kind="stable")) < size + newest
 

@@ -181,7 +181,8 @@ def _across_gap(sizes: np.ndarray, start: float, gaps: Field, last_gap: float) -
     order = np.flatnonzero(sizes > start)
     order = order[np.argsort(sizes[order])]
     bounds = np.r_[start, sizes[order]] * np.r_[np.broadcast_to(gaps, sizes.shape)[order], last_gap]
-    return float(bounds[np.argmax(np.r_[sizes[order], np.inf] > bounds)])
+    is_gap = np.r_[sizes[order], np.inf] > bounds
+    return float(bounds[is_gap.argmax()])
 
 
 def _lopsided(scores: np.ndarray) -> np.ndarray:

@@ -136,5 +136,7 @@ def _inputs_at(times: np.ndarray, inputs: InputTable, name: Hashable) -> np.ndar
     rows = inputs.rows_of(name)
     rows = rows[np.argsort(inputs.times[rows])]
     places = places_of(times, inputs.times[rows], 0)
-    cells[places >= 0] = inputs.cells[rows[places[places >= 0]]]
+    is_found = places >= 0
+    sources = rows[places[is_found]]
+    cells[is_found] = inputs.cells[sources]
     return cells

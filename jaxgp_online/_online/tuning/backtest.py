@@ -29,7 +29,8 @@ class Backtest(NamedTuple):
         """
         model, training = candidate.model, candidate.training
         order = np.argsort(times, kind="stable")
-        cutoffs = np.unique(times[order[(np.array(_CUTOFFS) * len(times)).astype(int)]])
+        ranks = (np.array(_CUTOFFS) * len(times)).astype(int)
+        cutoffs = np.unique(times[order][ranks])
         cutoffs = cutoffs[cutoffs > times[order[0]]]
         if model.half_life or len(times) < _LEAST_ROWS or not len(cutoffs):
             return None

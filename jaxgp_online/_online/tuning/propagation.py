@@ -41,7 +41,8 @@ def unflattered(candidate: Candidate, held: np.ndarray) -> Candidate:
     They are too few to show a rare class's share, so all rows then set the offsets.
     """
     labels, positions = _labels_of(candidate), candidate.judged[-MOST_SCORED:]
-    fair = candidate.judged[held[candidate.training.places[candidate.judged]]]
+    places = candidate.training.places[candidate.judged]
+    fair = candidate.judged[held[places]]
     if len(fair):
         labels = _calibrated(labels, candidate, fair, _predicted(candidate, fair))
         labels = _calibrated(labels, candidate, positions, _predicted(candidate, positions), False)

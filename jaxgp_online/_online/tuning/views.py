@@ -170,8 +170,8 @@ class ViewSearch:
         self, view: View, plain: TrainingSet, lines: Lines, slopes: np.ndarray
     ) -> View:
         """Outliers are searched too, since a rare event's rows look like those."""
-        is_date = isinstance(view.time, int) and self.settings.inputs.kinds[view.time] == DATE
-        if not (is_date and self.searches):
+        kinds = self.settings.inputs.kinds
+        if not (isinstance(view.time, int) and kinds[view.time] == DATE and self.searches):
             return view
         cells = self.cells.take(~np.isnan(self.cells.inputs[:, view.time]))
         coding = plain.coding._replace(clock=plain.coding.clock._replace(column=view.time))
