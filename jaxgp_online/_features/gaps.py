@@ -21,9 +21,9 @@ def telling(
     if not tried.size:
         return (), whole
     # Columns that are missing together need one feature.
-    tried = np.sort(
-        tried[np.unique(np.packbits(missing[:, tried], 0), axis=1, return_index=True)[1]]
-    )
+    patterns = np.packbits(missing[:, tried], 0)
+    firsts = np.unique(patterns, axis=1, return_index=True)[1]
+    tried = np.sort(tried[firsts])
     X = _standardised(rows.inputs[:, ordered][:, :_MOST_REGRESSORS])
     y, flags = _standardised(rows.targets[:, None]), _standardised(missing[:, tried] * 1.0)
     # What the other inputs explain would hide a gap's effect.
