@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 # One BLAS thread per worker: several spin against each other. Bytecode is kept, since it is not
 # made at install, and each subprocess would compile JAX's anew.
 PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile
+STUBS := $(VENV)/stubs
 FLOORS := .venv-floors
 # The oldest Python that pyproject.toml allows.
 FLOOR_PYTHON ?= $(shell .ci/python 3.11 3.11)
@@ -37,10 +38,16 @@ test: $(VENV)/.installed-dev
 test-all: $(VENV)/.installed-dev
 	$(PYTEST)
 
-lint: $(VENV)/.installed-dev
+lint: $(VENV)/.installed-dev $(STUBS)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	MYPYPATH=$(STUBS) $(BIN)/mypy
+
+# The types of NumPy 2.6 take mypy ten times as long as those of 2.2.
+$(STUBS)/.installed: | $(BIN)/python
+	$(BIN)/pip install --quiet --no-compile --no-deps --only-binary :all: --python-version 3.12 \
+		--target $(STUBS) 'numpy==2.2.*'
+	touch $@
 
 floors: $(FLOORS)/.installed
 	OPENBLAS_NUM_THREADS=1 $(FLOORS)/bin/pytest $(FLOOR_TESTS)

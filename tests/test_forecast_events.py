@@ -168,3 +168,13 @@ def test_a_closing_that_does_not_come_is_no_longer_forecast():
         forecaster.partial_fit(table["usual"][day:day])
     ahead = forecaster.forecast(7)["q0.5"]
     np.testing.assert_allclose(ahead, table["usual"]["2015-08-07":"2015-08-13"], atol=5)
+
+
+def test_an_unseen_holiday_gets_the_average_even_if_some_made_no_difference():
+    days = pd.date_range("2023-01-02", "2023-09-30")
+    holidays = {day: f"feast {place}" for place, day in enumerate(days[30::28])}
+    table = shop(days, days.isin(list(holidays)[:4]))
+    forecaster = gp.OnlineGPForecaster(holidays=holidays).fit(table["y"][:"2023-09-12"])
+    ahead = pd.DataFrame(forecaster.forecast(2))
+    assert 55 < ahead["q0.5"][0] < 85 and ahead["q0.025"][0] < 30 < 100 < ahead["q0.975"][0]
+    assert ahead["q0.5"][1] == pytest.approx(table["usual"]["2023-09-14"], abs=3)

@@ -55,7 +55,7 @@ def read_past(options: argparse.Namespace, learnt: Panel | None) -> Past:
 
 def read_later(options: argparse.Namespace, past: Past, learnt: Panel) -> dict:
     """The future's inputs, with the times and keys that it has, under the forecaster's names."""
-    kinds = dict(zip(learnt.inputs.keys, learnt.inputs.kinds, strict=True))
+    kinds: dict = dict(zip(learnt.inputs.keys, learnt.inputs.kinds, strict=True))
     with open_table(options.future, spelling(options), note, expected=list(kinds)) as reader:
         reader.survey()
         inputs = roles.match(reader, list(kinds))
@@ -150,7 +150,7 @@ def _input_kinds(
     """The inputs are the model's, or else the other columns that the future has too."""
     inputs = {}
     if learnt:
-        names = list(learnt.inputs.keys)
+        names: list = list(learnt.inputs.keys)
         if names and planned is None:
             raise CommandError(f"the model has the inputs {roles.listed(names)}; give --future")
         inputs = dict(zip(roles.match(reader, names).values(), learnt.inputs.kinds, strict=True))

@@ -74,4 +74,5 @@ def _best_bend(column: np.ndarray) -> tuple[float, float, float] | None:
         bends += [(centre, knee) for knee in np.quantile(distances[distances > 0], _KNEES)]
     skews = [skew(np.arcsinh((values - centre) / knee)) for centre, knee in bends]
     centre, knee = bends[np.argmin(skews)]
-    return (centre, knee, np.hypot(median - centre, knee)) if min(skews) < plain / 2 else None
+    slope = float(np.hypot(median - centre, knee))
+    return (float(centre), knee, slope) if min(skews) < plain / 2 else None

@@ -14,10 +14,9 @@ from .stills import LEAST_ROWS, is_plausible
 from .views import Past
 
 LARGEST_EVENT = 30  # times the largest step that a level may take
-OTHER_HOLIDAYS = "other holidays"
+OTHER_HOLIDAYS, UNSEEN_HOLIDAYS = "other holidays", "holidays not seen yet"
 _VARIATION = 0.2  # of an effect from one time to the next, until its rows show otherwise
 _LEAST_GAIN = 9.0  # in squared scores, for an event to be kept
-_LEAST_POOLED = 3  # days
 
 
 class Effect(NamedTuple):
@@ -67,8 +66,9 @@ class Calendar(NamedTuple):
     def with_events(self, events: list[Event]) -> "Calendar":
         """Their effects are unknown until it is `fitted`."""
 
-        def commonness(event: Event) -> tuple[bool, bool, int]:
-            return event.is_monthly, event.holiday == OTHER_HOLIDAYS, event.length
+        def commonness(event: Event) -> tuple[bool, bool, bool, int]:
+            pools = event.holiday == UNSEEN_HOLIDAYS, event.holiday == OTHER_HOLIDAYS
+            return event.is_monthly, *pools, event.length
 
         return Calendar(tuple(sorted([*self.events, *events], key=commonness)))
 
@@ -120,8 +120,8 @@ class Calendar(NamedTuple):
         effects, sizes = [], []
         for index in np.flatnonzero(chosen):
             event, rows = self.events[index], (owners == index) & is_sound
-            if event.holiday == OTHER_HOLIDAYS and len(set(dates.first[rows])) < _LEAST_POOLED:
-                rows = event.covers(dates.first, dates.last) & is_sound & _adds_days(event, events)
+            if event.holiday == UNSEEN_HOLIDAYS:
+                rows = event.covers(dates.first, dates.last) & is_sound
             own = past.y[rows], usual[rows], deviations[rows]
             if rows.any() and (effect := _confirmed(event, dates.first[rows], *own)):
                 events.append(event)
@@ -130,15 +130,22 @@ class Calendar(NamedTuple):
         return Calendar(tuple(events), tuple(effects), tuple(sizes))
 
 
-def pooled(holidays: list[Event]) -> Event:
-    """It serves the holidays that have not been seen, or too seldom to have their own effect."""
-    days = np.unique(np.concatenate([holiday.starts(range(0)) for holiday in holidays]))
-    return Event("given", holiday=OTHER_HOLIDAYS, dates=days)
-
-
-def _adds_days(event: Event, others: list[Event]) -> bool:
-    named = [other.starts(range(0)) for other in others if other.holiday]
-    return not np.isin(event.starts(range(0)), np.concatenate([[], *named])).all()
+def pooled(holidays: list[Event], dates: Dates) -> list[Event]:
+    """One event for the holidays that have been seen but show no clear effect of their own, and
+    one for those not seen yet. The second learns from the days of all that have been."""
+    seen, unseen = [np.zeros(0, int)], []
+    for holiday in holidays:
+        days = holiday.starts(range(0))
+        if holiday.covers(dates.first, dates.last).any():
+            seen.append(days)
+        else:
+            unseen.append(days)
+    days = np.unique(np.concatenate(seen))
+    events = [Event("given", holiday=OTHER_HOLIDAYS, dates=days)]
+    if unseen:
+        days = np.concatenate([days[days <= dates.last[-1]], *unseen])
+        events.append(Event("given", holiday=UNSEEN_HOLIDAYS, dates=np.unique(days)))
+    return events
 
 
 def _confirmed(
@@ -149,5 +156,8 @@ def _confirmed(
     effect = Effect.of(y, usual, deviations, times)
     gains = ((y - usual) ** 2 - (y - effect.applied(usual)) ** 2) / deviations**2
     gains = np.bincount(places, gains) / np.bincount(places)
-    has_lapsed = len(gains) > LEAST_ROWS and gains[-LEAST_ROWS:].max() < -_LEAST_GAIN
+    is_pool = event.holiday in (OTHER_HOLIDAYS, UNSEEN_HOLIDAYS)
+    has_lapsed = (
+        not is_pool and len(gains) > LEAST_ROWS and gains[-LEAST_ROWS:].max() < -_LEAST_GAIN
+    )
     return effect if gains.sum() > _LEAST_GAIN and not has_lapsed else None

@@ -98,7 +98,7 @@ def _periods(past: Past, rows: np.ndarray, calm: np.ndarray, brief: Brief) -> tu
 def _first_events(past: Past, brief: Brief) -> Calendar:
     if not (past.dates and brief.allows_events(past)):
         return Calendar()
-    events = [pooled(brief.holidays)] if brief.holidays and brief.week >= 2 else []
+    events = pooled(brief.holidays, past.dates) if brief.holidays and brief.week >= 2 else []
     if past.dates.pace != COARSE:
         phases = np.rint(past.times % brief.week) % round(brief.week)
         events += _events(past, usual_values(past.y, phases, past.valid), brief)

@@ -100,7 +100,7 @@ def _day_of(key: Any) -> int:
             f"holidays must map dates to names, but has the key {key!r}. Give each as a date, or "
             "write it as 2024-10-03."
         )
-    return int(np.datetime64(day, "D").astype(int))
+    return int(np.array(day, "M8[D]").astype(int))
 
 
 @functools.lru_cache(8)

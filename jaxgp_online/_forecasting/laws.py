@@ -10,13 +10,14 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import gammaincinv, log_ndtr, ndtr, ndtri_exp
 
-from .._history.distribution import bounds_of
+from .._history.distribution import are_whole, bounds_of
 from .effects import Effect
 from .spread import Tails
 from .views import View
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 _VAGUER = 2.0  # times the likelier view's width
+_FURTHER = 2.0  # of those widths, from its median
 _FAR_SCORE = 8.0  # beyond which a bound cuts nothing off
 _GRID = np.linspace(-6, 6, 193)  # of scores, on which laws are mixed
 
@@ -29,14 +30,18 @@ class Bounds(NamedTuple):
     low: float = -np.inf
     high: float = np.inf
     is_reached: tuple[bool, bool] = (True, True)
+    is_whole: bool = False  # whether the values are counts
 
     @classmethod
     def of(cls, y: np.ndarray) -> "Bounds":
         low, high = bounds_of(y)
-        return cls(low, high, (bool(y.min() == low), bool(y.max() == high)))
+        return cls(low, high, (bool(y.min() == low), bool(y.max() == high)), are_whole(y))
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        return np.rint(values) if self.is_whole else values
 
     def hold(self, y: np.ndarray) -> bool:
-        return bool(((y >= self.low) & (y <= self.high)).all())
+        return bool(((y >= self.low) & (y <= self.high) & (y == self.rounded(y))).all())
 
 
 class Law(NamedTuple):
@@ -80,10 +85,13 @@ def blended(views: tuple[View, ...], moments: list[Moments], tails: Tails, bound
     """Each quantile is the views' mean one.
 
     The less likely view loses its say as it grows far vaguer than the other, as logs do far ahead.
+    It also does where the other all but rules its median out.
     """
     pairs = list(zip(views, moments, strict=True))
     widths = np.array([view.scale.width(mean, variance) for view, (mean, variance) in pairs])
     weights = np.minimum(_VAGUER * widths[0] / widths, 1)
+    medians = np.array([view.scale.restored(mean) for view, (mean, _) in pairs])
+    weights /= 1 + (np.abs(medians - medians[0]) / (_FURTHER * widths[0])).clip(max=1e3) ** 4
     weights *= np.array([[view.weight] for view in views])
     weights /= weights.sum(axis=0)
 

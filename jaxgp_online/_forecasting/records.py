@@ -28,7 +28,7 @@ RECORDS = CLOCK_RECORDS | {
     "SeriesBelief": Record.of(Belief, "time explained", states="mean"),
     "Profile": Record.of(Profile, "periods factors far_factor"),
     "Demand": Record.of(Demand, "rate usual is_whole"),
-    "Bounds": Record.of(Bounds, "low high is_reached"),
+    "Bounds": Record.of(Bounds, "low high is_reached is_whole"),
     "Tails": Record.of(Tails, "below above"),
     "Tail": Record.of(Tail, "degrees factor"),
     "SeriesEvents": Record.of(Calendar, "events effects sizes"),

@@ -114,7 +114,9 @@ class Series(NamedTuple):
         """The mean, the deviation and the quantiles, at rows of a time and inputs."""
         if not self.fit:
             return np.full((2 + len(levels), len(cells)), np.nan)
-        return self.fit.outlook(self._later(cells), self._present()).described(levels)
+        described = self.fit.outlook(self._later(cells), self._present()).described(levels)
+        described[2:] = self.fit.bounds.rounded(described[2:])
+        return described
 
     def sample(self, cells: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """So many joint paths through such rows, in columns."""
@@ -122,7 +124,8 @@ class Series(NamedTuple):
             return np.full((len(cells), count), np.nan)
         future = self._later(cells)
         scores = self.fit.scores(future, count, rng)
-        return self.fit.outlook(future, self._present()).paths(scores, rng).T
+        paths = self.fit.outlook(future, self._present()).paths(scores, rng)
+        return self.fit.bounds.rounded(paths.T)
 
     def events(self) -> list[tuple[str, float]]:
         """Each one's name and mean effect, from the largest on."""
@@ -153,13 +156,13 @@ class Series(NamedTuple):
             )
         if len(present.odd.y):
             return (
-                "The latest value is left out as an outlier. Three that miss alike show a new "
-                "level, unless they repeat what seems a sentinel"
+                "The latest value is left out as an outlier. If three in a row are off by about "
+                "the same amount, and are no sentinel such as -9999, they count as a new level"
             )
         if self.inputs.unknown(inputs).any() or np.isnan(self.inputs.features(inputs)).any():
             return (
-                "X has values that are missing or were never learnt. They count as the average, "
-                "and widen the interval"
+                "X has values that are missing, or were never learnt, such as a new category or "
+                "a number in other units. They count as the average, and widen the interval"
             )
         if self._are_new(inputs):
             return (

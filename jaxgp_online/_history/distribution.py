@@ -57,7 +57,7 @@ class Distribution(NamedTuple):
     ) -> "Distribution":
         """From some rows' predictions and targets, and the lowest and highest target of all."""
         deviation, is_sure = np.sqrt(variance), len(y) >= _SURE_ROWS
-        atoms, is_whole = _atoms(y), is_sure and not (y % 1).any()
+        atoms, is_whole = _atoms(y), are_whole(y)
         centre, scale = _location(mean, deviation, in_logs)
         errors, is_free = (_mapped(y, mean, in_logs) - centre) / scale, ~np.isin(y, atoms)
         edges, cells = _cells(mean, deviation)
@@ -239,6 +239,10 @@ def bounds_of(y: np.ndarray) -> tuple[float, float]:
     if low == high:
         return (0, np.inf) if low >= 0 else (-np.inf, 0)
     return _bounds(low, high, _atoms(y))
+
+
+def are_whole(y: np.ndarray) -> bool:
+    return len(y) >= _SURE_ROWS and not (y % 1).any()
 
 
 def _atoms(y: np.ndarray) -> np.ndarray:

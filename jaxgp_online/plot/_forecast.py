@@ -63,5 +63,5 @@ def _mark_events(ax: Axes, times: np.ndarray, median: np.ndarray, events: np.nda
     ax.scatter(times[rows], median[rows], s=12, color="C3", zorder=3, label="event")
     for row in rows[np.unique(events[rows], return_index=True)[1]]:
         place, axes = (times[row], 0.98), ("data", "axes fraction")
-        layout = {"rotation": 90, "ha": "right", "va": "top", "fontsize": "x-small"}
+        layout: dict[str, Any] = {"rotation": 90, "ha": "right", "va": "top", "fontsize": "x-small"}
         ax.annotate(drawable(events[row]), place, xycoords=axes, color="C3", **layout)

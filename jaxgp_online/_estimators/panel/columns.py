@@ -1,7 +1,6 @@
 """Single columns, and tables whose index levels count as columns too."""
 
 from collections.abc import Hashable
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +65,7 @@ def label_of(column: Data) -> Hashable:
     name = getattr(column, "name", None)
     if isinstance(name, np.generic):
         name = name.item()
-    return name if name is None or isinstance(name, Real) else str(name) or None
+    return name if name is None or isinstance(name, int | float) else str(name) or None
 
 
 def single(argument: str, values: Data) -> Data:

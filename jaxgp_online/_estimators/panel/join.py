@@ -15,8 +15,8 @@ from .times import TimeFormat, kind_of, read_times, spelt
 
 MOST_INPUTS = 64
 BY_POSITION = (
-    "To match its rows by position, leave out its times and series, as with "
-    "`X.reset_index(drop=True)`."
+    "To match its rows by position, leave out its times and series: drop those columns, or for an "
+    "index use `X.reset_index(drop=True)`."
 )
 _NO_ROWS = np.zeros(0, int)
 

@@ -48,8 +48,11 @@ def read_rows(panel: Panel, arguments: Arguments) -> tuple[Panel, Tables]:
     cells = _inputs_by_row(inputs, groups, times, len(values))
     if times is None:
         times = _following_times(panel, groups, len(values))
-    elif not (old or roles.keys) and len(times) > _FEW_ROWS and _mostly_repeat(times):
-        warn("Most times repeat. If these rows hold several series, name each row's in `series`.")
+    elif not old and any(len(r) > _FEW_ROWS and _mostly_repeat(times[r]) for r in groups.values()):
+        warn(
+            "Most times repeat, so the forecast is of one row at a time, and not of their total. "
+            "If these rows hold several series, give `series` every column that tells them apart."
+        )
     table = np.column_stack([times, cells, values])
     tables = {name: _in_order(table[rows]) for name, rows in groups.items()}
     if panel.absent == "zero" and format.kind != COUNTED:

@@ -49,7 +49,8 @@ class Posterior(NamedTuple):
         deviations = np.sqrt(noise)[:, None]
         spread = features @ self.root.T / deviations
         # The triangle of a QR is that factor, without squaring the rows' spread.
-        factor = np.linalg.qr(np.concatenate([spread.T, np.eye(len(noise))]), mode="r").T
+        stacked = np.concatenate([spread.T, np.eye(len(noise))])
+        factor = np.transpose(np.linalg.qr(stacked, mode="r"))
         factor *= np.sign(factor.diagonal())
         residuals = (targets - features @ self.weights) / deviations
         surprises = np.linalg.solve(factor, residuals)

@@ -33,7 +33,8 @@ def factors_by_evidence(
     is_free &= gram.diagonal() > 1e-12  # no row says anything of the others
     block_of_group = np.zeros(groups.max(initial=0) + 1, int)
     block_of_group[groups] = blocks
-    variances, freedom = np.ones(len(groups)), np.ones(len(block_of_group))
+    variances: np.ndarray = np.ones(len(groups))
+    freedom: np.ndarray = np.ones(len(block_of_group))
     for _ in range(rounds if is_free.any() else 0):
         posterior = scaled_posterior(gram, projection, np.sqrt(variances))
         used = np.maximum(1 - np.sum(posterior.root**2, axis=0), 0)

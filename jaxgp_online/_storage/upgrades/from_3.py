@@ -146,4 +146,4 @@ def _dictionary(state: Node) -> tuple[np.ndarray, ...]:
     return points, new, np.linalg.solve(new.T, coefficients * persistence[:, None]), root
 
 
-RULES: Rules = {"Columns": _columns_from_3, "Learnt": _learnt_from_3} | PANEL_RULES
+RULES: Rules = {"Columns": _columns_from_3, "Learnt": _learnt_from_3, **PANEL_RULES}
