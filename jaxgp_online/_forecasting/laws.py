@@ -17,7 +17,7 @@ from .views import View
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 _VAGUER = 2.0  # times the likelier view's width
-_FURTHER = 2.0  # of those widths, from its median
+_FURTHER = 1.25  # of those widths, from its median
 _FAR_SCORE = 8.0  # beyond which a bound cuts nothing off
 _GRID = np.linspace(-6, 6, 193)  # of scores, on which laws are mixed
 
