@@ -9,6 +9,8 @@ from oracles import dense_posterior
 
 import jaxgp_online as gp
 
+pytestmark = pytest.mark.usefixtures("overfilling")
+
 KERNEL, NOISE = gp.kernels.RBF([1.0, 1.5, 2.0], 1.3), 0.1
 OTHER = gp.kernels.RBF([2.0, 0.8, 1.2], 0.6)
 MODELS = {
