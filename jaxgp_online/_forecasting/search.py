@@ -4,7 +4,6 @@ It takes Newton's steps, with the average information for the curvature (Gilmour
 Cullis, 1995). That needs a third of the evaluations that L-BFGS does.
 """
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from .._base.host import give_up_if_ending
 from .._history.kept import GOLDEN_RATIO
 from .prior import Prior, Term
 
-_MOST_ROWS, _MOST_COSINES = int(os.environ.get("ROWS", 640)), 2**23
+_MOST_ROWS, _MOST_COSINES = 640, 2**23
 _LONGEST_RUN = 48
 _MOST_STEPS, _MOST_HALVINGS = 16, 4
 _LONGEST_STEP = 2.0  # in spreads
