@@ -18,7 +18,7 @@ _MOST_ROWS, _MOST_COSINES = 640, 2**23
 _LONGEST_RUN = 48
 _MOST_STEPS, _MOST_HALVINGS = 16, 4
 _LONGEST_STEP = 2.0  # in spreads
-_LEAST_GAIN = 0.1  # nats that a step must promise
+_LEAST_GAIN, _LEAST_ROW_GAIN = 0.1, 2.5e-4  # nats that a step must promise, and more for each row
 _WIDEST = 9.0  # spreads from the centre
 
 
@@ -112,9 +112,14 @@ def climb(prior: Prior, sample: Sample, features: np.ndarray, z: np.ndarray) -> 
         give_up_if_ending()
         return evidence.loss(np.exp(centre + spread * vector)) + vector @ vector / 2
 
-    vector, loss = prior.vector, loss_at(prior.vector)
+    vector = prior.vector.copy()
+    if prior.is_detailed and not vector.any():  # the noise is at most what second differences show
+        noise = np.median(np.diff(z, 2) ** 2) / 6 + 1e-12
+        vector[0] = np.clip((np.log(noise) - centre[0]) / spread[0], -_WIDEST, 0)
+    loss = loss_at(vector)
     if not np.isfinite(loss):
         vector, loss = 0 * vector, loss_at(0 * vector)
+    least = _LEAST_GAIN + _LEAST_ROW_GAIN * len(z)
     for _ in range(_MOST_STEPS):
         gradient, information = evidence.derivatives()
         # The information lacks this part of the curvature, which matters far from the mode.
@@ -122,7 +127,7 @@ def climb(prior: Prior, sample: Sample, features: np.ndarray, z: np.ndarray) -> 
         gradient = spread * gradient + vector
         gradient[(np.abs(vector) >= _WIDEST) & (gradient * vector < 0)] = 0
         step, gain = _newton_step(gradient, information * spread * spread[:, None])
-        if gain < _LEAST_GAIN:
+        if gain < least:
             break
         for _ in range(_MOST_HALVINGS):
             moved = (vector + step).clip(-_WIDEST, _WIDEST)
@@ -132,7 +137,7 @@ def climb(prior: Prior, sample: Sample, features: np.ndarray, z: np.ndarray) -> 
         else:
             break
         vector, loss, gain = moved, new, loss - new
-        if gain < _LEAST_GAIN / 2:
+        if gain < least / 2:
             break
     return prior._replace(vector=vector), loss
 
