@@ -54,7 +54,8 @@ def test_the_same_hyperparameters_change_nothing(method, count, factor):
     state = learnt(method, count)
     moved = gp.rebase(state, state.model.replace(noise_variance=NOISE * factor))
     assert_close(posterior(moved), posterior(state), 1e-8)
-    assert moved.num_seen == count
+    is_exact = isinstance(state.model, gp.ExactGP)  # which does not count the rows that it skips
+    assert moved.num_seen == (min(count, state.model.capacity) if is_exact else count)
     assert_close(kept_rows(moved), kept_rows(state), 0)
 
 
