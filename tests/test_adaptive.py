@@ -33,6 +33,7 @@ def error(state):
 
 @pytest.mark.parametrize("lengthscale", [70.0, 1.4])
 @pytest.mark.parametrize("kind, most_error", [(gp.SOGP, 0.1), (gp.POG, 0.35)])
+@pytest.mark.slow
 def test_recovers_from_poor_starting_values(kind, most_error, lengthscale):
     state, _ = stream(gp.Adaptive(method(kind, lengthscale, noise=0.01)), *sinc(2000))
     assert 0.8 <= state.model.noise_variance <= 1.25

@@ -58,6 +58,7 @@ def test_a_rare_class_keeps_its_share():
     assert_allclose(model.predict_proba(X_TEST)[:, 1].mean(), chance(X_TEST, -3.5).mean(), rtol=0.5)
 
 
+@pytest.mark.slow
 def test_single_rows_files_and_pickles_give_the_same_model(tmp_path):
     model = classifier()
     assert (model.predict_proba_one(X[0]), model.predict_one(X[0])) == ({}, None)
@@ -110,6 +111,7 @@ def test_targets_that_are_no_classes_are_refused(y, message):
         classifier().fit(X, y)
 
 
+@pytest.mark.slow
 def test_a_flip_is_followed_with_no_setting_and_a_stream_sorted_by_class_is_no_flip():
     flipped = (np.sign(X[:800, 0] - 1) * np.repeat([1, -1], 400)).astype(int)
     assert (

@@ -67,6 +67,7 @@ def test_with_nothing_pruned_it_is_the_dense_gp(method):
 
 
 @pytest.mark.parametrize("name", gp.objectives.__all__)
+@pytest.mark.slow
 def test_with_nothing_pruned_each_objective_is_the_dense_one(name):
     sogp, data = model("sogp", "gaussian"), rows("gaussian", FEW)
     assert_allclose(
@@ -75,6 +76,7 @@ def test_with_nothing_pruned_each_objective_is_the_dense_one(name):
 
 
 @pytest.mark.parametrize(("method", "kind"), CASES[3:])
+@pytest.mark.slow
 def test_with_nothing_pruned_it_is_dense_moment_matching(method, kind):
     inputs, targets, _ = rows(kind, FEW)
     state, info = gp.update(start(model(method, kind)), inputs, targets)
@@ -211,6 +213,7 @@ def test_draws_follow_the_posterior_and_outputs_are_independent():
     ("method", "kind", "count"),
     [(*CASES[0], LONG), *((*case, 120) for case in (CASES[1], *CASES[4:6], CASES[7]))],
 )
+@pytest.mark.slow
 def test_gradients_match_finite_differences(method, kind, count):
     """In every leaf of the model and in the weights, past a skipped row and POG's refresh."""
     inputs, targets, weights = rows(kind, np.arange(count) % len(X))
@@ -248,6 +251,7 @@ def test_second_derivatives_of_a_long_stream_under_vmap():
 
 @pytest.mark.parametrize("kind", ["gaussian", *LIKELIHOODS])
 @each_method
+@pytest.mark.slow
 def test_every_verb_traces_in_float32_under_vmap(method, kind):
     fading = model(method, kind, **{} if method == "exact" else {"half_life": 50})
     data = [np.stack([part[:5]] * 2).astype(np.float32) for part in rows(kind)]

@@ -106,6 +106,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("target", [Y, (Y > 3).map({True: "up", False: "down"})])
+@pytest.mark.slow
 def test_learn_draws_a_picture(target, folder):
     FRAME.assign(sales=target).to_csv("rows.csv", index=False)
     status, _, err = run(

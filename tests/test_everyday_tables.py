@@ -22,6 +22,7 @@ def rare_events(count, rng):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("n_neighbors", ["auto", 0])
+@pytest.mark.slow
 def test_rare_events_are_predicted_at_their_rate(n_neighbors, seed):
     rng = np.random.default_rng(seed)
     X, y, _ = rare_events(4000, rng)

@@ -128,6 +128,7 @@ def test_merge_rebase_files_and_pickles_keep_gradients(tmp_path):
     assert_dense(pickle.loads(pickle.dumps(merged)))
 
 
+@pytest.mark.slow
 def test_draws_follow_the_posterior():
     state, keys = learnt()[0], jax.random.split(jax.random.key(0), 200)
     draws = jax.jit(lambda s: jax.lax.map(lambda key: gp.sample(s, key)(X_TEST), keys))(state)
@@ -160,6 +161,7 @@ def test_several_outputs_have_a_last_axis():
 
 
 @pytest.mark.parametrize("name", gp.objectives.__all__)
+@pytest.mark.slow
 def test_with_nothing_pruned_each_objective_is_the_dense_one(name):
     value = getattr(gp.objectives, name)(MODEL, X, y, WEIGHTS, gradients=G)
     assert_allclose(value * (ROWS - 1), dense()[2], atol=1e-5)

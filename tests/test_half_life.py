@@ -23,6 +23,7 @@ def squared_errors(model, X, y):
 
 
 @pytest.mark.parametrize("method", [gp.SOGP, gp.POG])
+@pytest.mark.slow
 def test_it_keeps_learning_when_the_input_is_time(method):
     t = 0.05 * np.arange(20_000)
     y = np.sin(t) + 0.1 * np.random.default_rng(0).normal(size=len(t))
@@ -84,6 +85,7 @@ def drifting(count=600):
 
 
 @pytest.mark.parametrize("method", [gp.SOGP, gp.POG])
+@pytest.mark.slow
 def test_a_trained_half_life_is_within_two_percent_of_the_best_on_a_grid(method):
     model, rows = method(gp.kernels.RBF(1.5), 0.01, capacity=12, half_life=1.0), drifting()
     grid = np.geomspace(10, 10_000, 25)

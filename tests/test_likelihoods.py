@@ -62,6 +62,7 @@ def test_float32_keeps_two_digits(kind):
 
 
 @pytest.mark.parametrize("degrees", [1.0, 2.5, 30.0])
+@pytest.mark.slow
 def test_student_t_holds_for_other_degrees(degrees):
     def log_prob(y, f, noise):
         return stats.t.logpdf(y, degrees, f, noise**0.5)

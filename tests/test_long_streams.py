@@ -67,6 +67,7 @@ def early_and_late(model, rows, dtype=None):
 
 
 @pytest.mark.parametrize("lengthscale", [1.5, 0.5], ids=["ample capacity", "too small a capacity"])
+@pytest.mark.slow
 def test_sogp_does_not_decay_over_a_million_rows(lengthscale):
     model = MODELS["sogp"].replace(kernel=gp.kernels.RBF(lengthscale))
     early, late, _ = early_and_late(model, 1_000_000)
@@ -74,6 +75,7 @@ def test_sogp_does_not_decay_over_a_million_rows(lengthscale):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_late_swaps_do_not_spoil_an_undersized_dictionary(seed):
     X, y = stream(100_000, seed)
     state, errors = gp.init(MODELS["sogp"].replace(kernel=gp.kernels.RBF(0.75)), 2), []
@@ -90,6 +92,7 @@ def test_a_settled_dictionary_still_moves_to_a_new_region():
     assert smse(gp.predict(state, X_TEST + 8)[0], surface(X_TEST)) < 0.2
 
 
+@pytest.mark.slow
 def test_pog_is_still_exact_on_its_dictionary_after_a_million_rows():
     *_, state = early_and_late(MODELS["pog"], 1_000_000)
     X, y = (part[kept_rows(state)] for part in stream(1_000_000))
@@ -98,6 +101,7 @@ def test_pog_is_still_exact_on_its_dictionary_after_a_million_rows():
 
 
 @pytest.mark.parametrize(("name", "most"), [("sogp", (0.002, 0.0005)), ("pog", (0.2, 0.2))])
+@pytest.mark.slow
 def test_float32_holds_for_a_million_well_scaled_rows(name, most):
     model = MODELS[name].replace(kernel=gp.kernels.RBF(1.5))
     early, late, _ = early_and_late(model, 1_000_000, np.float32)

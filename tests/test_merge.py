@@ -126,6 +126,7 @@ def test_a_sogp_shard_leaves_a_distant_region_alone():
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_four_sogp_shards_of_kin40k_come_close_to_one_stream(dataset):
     X, y, X_test, y_test = dataset("kin40k")
     X, X_test = ((part - X.mean(0)) / X.std(0) for part in (X, X_test))

@@ -23,6 +23,7 @@ def score(model):
     ],
     ids=["reduce_on_plateau", "lbfgs"],
 )
+@pytest.mark.slow
 def test_adaptive_tunes_with_an_optimiser_whose_state_starts_at_infinity(optimizer):
     state, _ = updated(gp.Adaptive(MODEL, optimizer=optimizer), X, y)
     assert NOISE / 3 < state.model.noise_variance < 3 * NOISE

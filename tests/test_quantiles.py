@@ -34,6 +34,7 @@ def pinball(quantiles, targets):
 
 
 @pytest.mark.parametrize("name", LAWS)
+@pytest.mark.slow
 def test_quantiles_are_nearly_as_good_as_the_true_ones(name):
     law = LAWS[name](NEW)
     quantiles, targets = learnt(name).predict_quantiles(NEW, LEVELS), law.rvs(random_state=1)
@@ -81,6 +82,7 @@ def test_with_few_rows_it_is_the_gaussian():
     assert_allclose((model.predict_quantiles(X_TEST, 0.9)[:, 0] - mean) / std, 1.28, atol=0.1)
 
 
+@pytest.mark.slow
 def test_coverage_comes_back_after_the_noise_triples():
     inputs, targets = rows(2000, seed=4)
     targets[1000:] += 2 * (targets - truth(inputs))[1000:]

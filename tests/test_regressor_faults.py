@@ -15,6 +15,7 @@ import faults
 
 
 @pytest.mark.parametrize("name", faults.FAULTS)
+@pytest.mark.slow
 def test_each_fault_is_survived(name):
     fault = faults.FAULTS[name]
     if fault.width > 3:  # the same dearth of rows for each input, at a tenth of the time
@@ -52,6 +53,7 @@ def test_honest_tails_leave_the_prediction_at_the_mean(name):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 8])
+@pytest.mark.slow
 def test_a_few_large_targets_become_neither_spikes_nor_outliers(seed):
     rng = np.random.default_rng(seed)
     X = faults.rows(5000, rng)[0]
@@ -91,6 +93,7 @@ def test_without_robustness_every_row_counts():
 
 @pytest.mark.parametrize("call", ["fit", "partial_fit"])
 @pytest.mark.parametrize("share", [0.005, 0.04])
+@pytest.mark.slow
 def test_a_sensor_that_drops_to_zero_is_set_aside_and_said_to_be(call, share):
     X, y = rows(1000, seed=2)
     dropped = np.arange(1000) % round(1 / share) == 7
@@ -109,6 +112,7 @@ def test_zeros_that_are_common_or_that_an_input_explains_are_real():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("call", "seed"), [("fit", 2), ("partial_fit", 2), ("partial_fit", 4)])
+@pytest.mark.slow
 def test_rare_spikes_where_an_input_is_at_its_top_are_learnt(call, seed):
     X, y = rows(2000, seed)
     is_top = X[:, 0] >= np.sort(X[:, 0])[-11]
@@ -124,6 +128,7 @@ def flipped():
     return X, np.where(np.arange(900) < 500, y, 6 - y)
 
 
+@pytest.mark.slow
 def test_with_no_half_life_a_change_is_warned_of_and_can_then_be_followed():
     with pytest.warns(UserWarning, match='half_life="auto"') as caught:
         model = regressor(half_life=None).partial_fit(*flipped())
@@ -140,6 +145,7 @@ def test_fit_says_when_its_rows_are_a_stream_that_changed():
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", faults.STEADY)
+@pytest.mark.slow
 def test_a_steady_stream_forgets_nothing(name):
     rng = np.random.default_rng(0)
     X, y = faults.STEADY[name](*faults.rows(1100, rng), rng)
@@ -175,6 +181,7 @@ def test_neighbours_fade_with_the_half_life():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_a_slow_drift_is_followed_however_the_rows_are_cut():
     X, y = rows(1030, seed=2)
     y = y + np.arange(1030) / 2000

@@ -173,6 +173,7 @@ def test_a_half_life_tracks_unix_time():
 
 
 @pytest.mark.parametrize("call", ["fit", "partial_fit"])
+@pytest.mark.slow
 def test_more_rows_than_the_reservoir_holds_are_all_learnt(call):
     inputs, targets = rows(4200, seed=2)
     model = getattr(regressor(reservoir_size=1536), call)(inputs, targets)

@@ -98,6 +98,7 @@ def test_a_given_dictionary_may_repeat_points():
     assert_trees_close(gp.predict(state, X_TEST, full_cov=True), expected, 1e-6)
 
 
+@pytest.mark.slow
 def test_update_is_the_scan_with_the_long_blocks_of_a_large_dictionary():
     rng = np.random.default_rng(0)
     inputs = rng.uniform(-3, 3, (1500, 3))

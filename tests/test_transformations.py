@@ -90,6 +90,7 @@ TABLE = [
 
 
 @pytest.mark.parametrize(("name", "outer", "inner"), TABLE)
+@pytest.mark.slow
 def test_every_pair_composes(name, outer, inner):
     real, plain = (
         o(i(objectives))
@@ -134,6 +135,7 @@ def at_once(function, lanes):
         pytest.param("pog", by_update, at_once, 1600, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_gradient_of_mapped_verbs(name, learn, mapped, rows):
     lane, at = on_other_rows(lambda at: learn(*at)), point(name, rows)
     gradient = jax.jit(jax.grad(lambda at: mapped(functools.partial(lane, at), SHIFTS).sum()))(at)

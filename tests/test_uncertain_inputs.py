@@ -60,6 +60,7 @@ def matern(inputs=2):
 
 
 @pytest.mark.parametrize("inputs", [2, 8])
+@pytest.mark.slow
 def test_matern_is_within_five_percent_at_a_fifth_of_a_lengthscale(inputs):
     state, points = matern(inputs)
     queries, covariance = np.vstack([points[:2], np.zeros(inputs)]), 0.3**2 * np.eye(inputs)
