@@ -27,7 +27,7 @@ def rows():
     X = {
         "code": np.array(["1", "1.0", "TRUE", "NA", "b"])[codes],
         "when": when,
-        "month": pd.Categorical(pd.to_datetime(["2024-01-01", "2024-02-01"])[months]),
+        "month": pd.Categorical(pd.to_datetime(["2024-01-01", "2024-02-01"]).as_unit("us")[months]),
     }
     hours = codes + months + 2 * np.sin(2 * np.pi * when.hour / 24) + 0.1 * rng.normal(size=150)
     return pd.DataFrame(X), pd.Series(pd.to_timedelta(hours, "h")).astype("m8[ms]")
